@@ -1,0 +1,18 @@
+"""Errors that are the user's to fix. The command line prints them as one line."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ZooError(ValueError):
+    """Bad input or a missing resource; the message names the cause and the remedy."""
+
+
+def unknown(kind: str, name: str, choices: Iterable[str]) -> ZooError:
+    """The error for a name that is not among `choices`, with the nearest one."""
+    choices = list(choices)
+    nearest = difflib.get_close_matches(name.lower(), choices, n=1, cutoff=0.5)
+    if nearest:
+        return ZooError(f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?")
+    shown = ", ".join(choices[:20]) + (", ..." if len(choices) > 20 else "")
+    return ZooError(f"unknown {kind} {name!r}; choose from {shown}")
