@@ -89,9 +89,8 @@ def motion_blur(images: Tensor, random: Random, radius: int, deviation: float) -
 
 def zoom_blur(images: Tensor, random: Random, count: int, step: float) -> Tensor:
     height, width = images.shape[2:]
-    total = images.float()
-    sideways = filters.transposed(total)
-    total *= 2  # the first zoom is by a factor of 1
+    sideways = filters.transposed(images)
+    total = images.float().mul_(2)  # the first zoom is by a factor of 1
     for k in range(1, count):
         percent = 100 + round(100 * k * step)
         vertical, horizontal = (

@@ -1,13 +1,18 @@
 """A cache for the constant tensors that the corruptions reuse from one chunk to the next."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, Protocol, Self, TypeVar
 
 import torch
 
+# For each kind of constant, so that a stream of photographs of many sizes cannot fill the memory.
+_MOST_ENTRIES, _MOST_BYTES = 512, 64 << 20
+
 
 class _Movable(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
     def to(self, device: torch.device, /) -> Self: ...
 
 
@@ -19,11 +24,17 @@ def device_constant(build: Callable[..., _Constant]) -> Callable[..., _Constant]
 
     Building on the CPU gives every device the same values.
     """
+    cache: dict[tuple[Any, ...], _Constant] = {}
 
-    @functools.lru_cache(maxsize=256)
     def constant(device: torch.device, *args: Any) -> _Constant:
-        with torch.device("cpu"):
-            return build(*args).to(device)
+        value = cache.get((device, *args))
+        if value is None:
+            kept = list(cache.values())
+            if len(kept) >= _MOST_ENTRIES or sum(entry.nbytes for entry in kept) > _MOST_BYTES:
+                cache.clear()
+            with torch.device("cpu"):
+                value = cache[device, *args] = build(*args).to(device)
+        return value
 
     return constant
 

@@ -4,6 +4,7 @@ Nothing here uses a matrix product or a convolution. Their kernels order sums by
 may drop to TF32, and the truncation to 8 bits would turn that into different images.
 """
 
+import functools
 import math
 from dataclasses import dataclass
 from fractions import Fraction
@@ -19,6 +20,9 @@ from metamix_zoo.corruptions.levels import nearest
 # Left of a row `a b c d` lie: clamp `a a a`, mirror `d c b`, symmetric `c b a`.
 Border = Literal["clamp", "mirror", "symmetric"]
 
+# From this size on, the CPU adds up views of one image faster than it gathers from a batch.
+_STREAK_BY_VIEWS_PIXELS = 100 * 100
+
 
 @dataclass(frozen=True)
 class Taps:
@@ -26,6 +30,10 @@ class Taps:
 
     index: Tensor
     weight: Tensor
+
+    @property
+    def nbytes(self) -> int:
+        return self.index.nbytes + self.weight.nbytes
 
     def to(self, device: torch.device) -> "Taps":
         return Taps(self.index.to(device, torch.int32), self.weight.to(device, torch.float32))
@@ -47,7 +55,7 @@ class Taps:
 
 
 def transposed(planes: Tensor) -> Tensor:
-    """`planes` with rows and columns exchanged, as contiguous float32."""
+    """`planes` with rows and columns exchanged, as contiguous float32. May be a view."""
     return planes.float().mT.contiguous()
 
 
@@ -157,19 +165,25 @@ def streak(images: Tensor, degrees: Tensor, radius: int, deviation: float) -> Te
     weights = _streak_weights(radius, deviation)
     margin = len(weights) - 1
     padded = pad(pad(images, 3, margin, margin, "clamp"), 2, margin, margin, "clamp")
-    shifted = windows(padded, height, width)
-    angles = degrees.double().deg2rad()
-    steps = torch.arange(len(weights), device=images.device)[:, None]
+    angles = degrees.double().deg2rad()[:, None]
+    steps = torch.arange(len(weights), device=images.device)
     tops, lefts = (
         (steps * slope - 0.5).ceil().long() + margin for slope in (angles.sin(), angles.cos())
     )
-    each = torch.arange(count, device=images.device)
     total = torch.zeros_like(images, dtype=torch.float32)
-    for weight, top, left in zip(weights, tops, lefts, strict=True):
-        total.add_(shifted[each, top, left], alpha=weight)
+    if images.is_cpu and height * width >= _STREAK_BY_VIEWS_PIXELS:
+        for n, shifted in enumerate(windows(padded.float(), height, width)):
+            sums = total[n]
+            for weight, top, left in zip(weights, tops[n].tolist(), lefts[n].tolist(), strict=True):
+                sums.add_(shifted[top, left], alpha=weight)
+    else:
+        shifted, each = windows(padded, height, width), torch.arange(count, device=images.device)
+        for weight, top, left in zip(weights, tops.T, lefts.T, strict=True):
+            total.add_(shifted[each, top, left], alpha=weight)
     return nearest(total)
 
 
+@functools.cache
 def _streak_weights(radius: int, deviation: float) -> list[float]:
     """Multiples of 2**-16, so that sums of 8-bit values are exact in float32. Zeros are dropped."""
     weights = bell(torch.arange(2 * radius + 1, device="cpu"), deviation)
