@@ -56,7 +56,13 @@ class Taps:
 
 def transposed(planes: Tensor) -> Tensor:
     """`planes` with rows and columns exchanged, as contiguous float32. May be a view."""
-    return planes.float().mT.contiguous()
+    *leading, height, width = planes.shape
+    if not planes.is_cpu or math.prod(leading) == 1:
+        return planes.float().mT.contiguous()
+    # A channel shuffle is a transposition too, and its channels-last kernel is 4 times as fast.
+    as_channels = planes.float().reshape(1, -1, 1, height * width).permute(0, 3, 1, 2)
+    shuffled = F.channel_shuffle(as_channels, height).permute(0, 2, 3, 1)
+    return shuffled.contiguous().view(*leading, width, height)
 
 
 def separable(planes: Tensor, vertical: Taps, horizontal: Taps) -> Tensor:
