@@ -11,7 +11,8 @@ class ZooError(ValueError):
 def unknown(kind: str, name: str, choices: Iterable[str]) -> ZooError:
     """The error for a name that is not among `choices`, with the nearest one."""
     choices = list(choices)
-    nearest = difflib.get_close_matches(name.lower(), choices, n=1, cutoff=0.5)
+    nearest = [choice for choice in choices if choice.endswith(f".{name}")]
+    nearest += difflib.get_close_matches(name.lower(), choices, n=1, cutoff=0.5)
     if nearest:
         return ZooError(f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?")
     shown = ", ".join(choices[:20]) + (", ..." if len(choices) > 20 else "")

@@ -1,0 +1,1 @@
+"""Augmentations: one file each, found by the name in the recipe."""

@@ -1,0 +1,37 @@
+"""Decoded images, written to disk once and memory-mapped from then on."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from metamix_zoo.files import replacing
+
+_DECODER_VERSION = 1
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "metamix-zoo"
+    return Path(os.environ.get("METAMIX_ZOO_CACHE") or default).expanduser()
+
+
+def cached_images(
+    sources: Sequence[Path], count: int, size: int, decode: Callable[[], Iterable[np.ndarray]]
+) -> Tensor:
+    """The `count` images that `decode` yields. It runs again only when a source file changes."""
+    key = hashlib.sha256(f"{_DECODER_VERSION} {count} {size}".encode())
+    for source in sources:
+        status = source.stat()
+        stamp = (str(source.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        key.update(ascii(stamp).encode())
+    path = cache_folder() / f"{key.hexdigest()[:32]}.uint8"
+    shape = (count, 3, size, size)
+    if not path.is_file() or path.stat().st_size != np.prod(shape):
+        with replacing(path) as partial, partial.open("wb") as file:
+            for image in decode():
+                file.write(image.tobytes())
+    return torch.from_numpy(np.memmap(path, np.uint8, "c", shape=shape))

@@ -1,0 +1,120 @@
+"""Finding a data set in a folder, or downloading it."""
+
+import os
+from pathlib import Path
+
+from metamix_zoo.data.folders import read_class_folders, subfolders
+from metamix_zoo.data.pickles import read_batches, read_entries
+from metamix_zoo.data.sources import SOURCES, Source
+from metamix_zoo.data.split import Dataset, Split
+from metamix_zoo.data.synthetic import synthetic_dataset
+from metamix_zoo.errors import ZooError, unknown
+
+_Found = tuple[tuple[str, ...], Split, Split]
+
+
+def load_dataset(name: str, data_dir: Path | str | None = None, size: int | None = None) -> Dataset:
+    """From `data_dir`, else from $METAMIX_ZOO_DATA, else from the Hub."""
+    if name == "synthetic":
+        return synthetic_dataset()
+    if name not in SOURCES:
+        raise unknown("data set", name, [*SOURCES, "synthetic"])
+    source = SOURCES[name]
+    given = data_dir or os.environ.get("METAMIX_ZOO_DATA")
+    folder = Path(given).expanduser() if given else _download(name, source)
+    if not folder.is_dir():
+        raise ZooError(f"the data folder {folder} does not exist")
+    dataset = Dataset(name, *_find(name, source, folder, size or source.size))
+    _check(dataset, source, folder)
+    return dataset
+
+
+def _find(name: str, source: Source, folder: Path, size: int) -> _Found:
+    roots = [folder / name, folder / source.repo.partition("/")[2], folder]
+    for root in filter(Path.is_dir, roots):
+        for read in (_from_torchvision, _from_parquet, _from_class_folders):
+            if found := read(source, root, size):
+                return found
+    raise ZooError(f"{name} is not in {folder}; expected {_layouts(source)}")
+
+
+def _layouts(source: Source) -> str:
+    torchvision = f"torchvision's {source.torchvision.folder}/, " if source.torchvision else ""
+    return (
+        f"{torchvision}{source.folder}/train-*.parquet from huggingface.co/datasets/{source.repo}, "
+        "or class folders in train/ and test/"
+    )
+
+
+def _from_torchvision(source: Source, root: Path, size: int) -> _Found | None:
+    layout = source.torchvision
+    if layout is None:
+        return None
+    folder = root if (root / layout.meta_file).is_file() else root / layout.folder
+    if not folder.is_dir():
+        return None
+    (classes,) = read_entries(folder / layout.meta_file, layout.names_key)
+    train = read_batches([folder / file for file in layout.train_files], layout.label_key)
+    return tuple(classes), train, read_batches([folder / layout.test_file], layout.label_key)
+
+
+def _from_parquet(source: Source, root: Path, size: int) -> _Found | None:
+    folder = root / source.folder if (root / source.folder).is_dir() else root
+    train_files, test_files = (
+        sorted(folder.glob(f"{prefix}-*.parquet")) for prefix in ("train", source.test_prefix)
+    )
+    if not train_files:
+        return None
+    if not test_files:
+        raise ZooError(f"{folder} has no {source.test_prefix}-*.parquet, which is the test set")
+    from metamix_zoo.data.parquet import read_parquet  # pyarrow is slow to import
+
+    train, classes = read_parquet(train_files, source.image_column, source.label_column, size)
+    test, _ = read_parquet(test_files, source.image_column, source.label_column, size)
+    return classes, train, test
+
+
+def _from_class_folders(source: Source, root: Path, size: int) -> _Found | None:
+    splits = subfolders(root)
+    test = next((splits[n] for n in (source.test_prefix, "test", "val") if n in splits), None)
+    if "train" not in splits or test is None:
+        return None
+    classes = tuple(subfolders(splits["train"]))
+    _check_class_count(classes, source, root)
+    train = read_class_folders(splits["train"], classes, size)
+    return classes, train, read_class_folders(test, classes, size)
+
+
+def _check_class_count(classes: tuple[str, ...], source: Source, folder: Path) -> None:
+    if len(classes) != source.classes:
+        raise ZooError(
+            f"the data in {folder} has {len(classes)} classes, but {source.repo} has "
+            f"{source.classes}"
+        )
+
+
+def _check(dataset: Dataset, source: Source, folder: Path) -> None:
+    _check_class_count(dataset.classes, source, folder)
+    for split in (dataset.train, dataset.test):
+        if not len(split) or split.labels.min() < 0 or split.labels.max() >= source.classes:
+            raise ZooError(
+                f"the data in {folder} has an empty split, or labels outside "
+                f"0..{source.classes - 1}"
+            )
+
+
+def _download(name: str, source: Source) -> Path:
+    from huggingface_hub import snapshot_download
+
+    patterns = [f"{source.folder}/{prefix}-*.parquet" for prefix in ("train", source.test_prefix)]
+    try:
+        return Path(
+            snapshot_download(
+                source.repo, repo_type="dataset", revision=source.revision, allow_patterns=patterns
+            )
+        )
+    except Exception as error:  # the client passes on its HTTP library's errors, which vary
+        raise ZooError(
+            f"cannot download {name} ({type(error).__name__}); pass --data-dir or set "
+            f"METAMIX_ZOO_DATA to a folder with {_layouts(source)}"
+        ) from error

@@ -1,0 +1,66 @@
+"""Atomic writes, and JSON documents that carry a format version."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from metamix_zoo.errors import ZooError
+
+Document = dict[str, Any]
+
+FORMAT_VERSION = 1
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` once it is whole and on disk."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+    try:
+        yield partial
+        with partial.open("rb+") as written:
+            os.fsync(written.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise ZooError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    if path.is_char_device() or path.is_fifo():  # /dev/stdout must not be replaced
+        path.write_bytes(content)
+        return
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+
+
+def write_document(path: Path, document: Document) -> None:
+    versioned = {"format_version": FORMAT_VERSION, **document}
+    text = json.dumps(versioned, indent=1, ensure_ascii=False, allow_nan=False)
+    write_bytes(path, f"{text}\n".encode())
+
+
+def read_document(path: Path) -> Document:
+    try:
+        document = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ZooError(f"{path} is damaged or is not JSON ({error}); fetch it again") from error
+    check_version(document, path)
+    return document
+
+
+def check_version(document: object, source: Path | str) -> None:
+    version = document.get("format_version") if isinstance(document, dict) else None
+    if not isinstance(version, int):
+        raise ZooError(f"{source} has no format_version, so metamix-zoo did not write it")
+    if version > FORMAT_VERSION:
+        raise ZooError(
+            f"{source} has format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}; upgrade metamix-zoo"
+        )

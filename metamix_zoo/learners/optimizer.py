@@ -1,0 +1,67 @@
+"""SGD and AdamW with all of their state in buffers, so that a step can be compiled and captured."""
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adamw import adamw
+
+from metamix_zoo.recipe.schema import TrainSettings
+
+
+class Optimizer(nn.Module):
+    lr: Tensor
+
+    def __init__(self, network: nn.Module, settings: TrainSettings) -> None:
+        super().__init__()
+        self.adaptive = settings.optimizer == "adamw"
+        self.weight_decay = settings.weight_decay
+        self.register_buffer("lr", torch.tensor(settings.lr))
+        self.names = [name.replace(".", "_") for name, _ in network.named_parameters()]
+        if self.adaptive:
+            for name, parameter in zip(self.names, network.parameters(), strict=True):
+                self.register_buffer(f"mean_{name}", torch.zeros_like(parameter))
+                self.register_buffer(f"square_{name}", torch.zeros_like(parameter))
+                self.register_buffer(f"step_{name}", torch.tensor(0.0))
+
+    def descend(self, network: nn.Module, loss: Tensor) -> None:
+        parameters: list[Tensor] = list(network.parameters())
+        gradients = list(torch.autograd.grad(loss, parameters))
+        with torch.no_grad():
+            if self.adaptive:
+                self._adamw(parameters, gradients)
+                return
+            for parameter, gradient in zip(parameters, gradients, strict=True):
+                if self.weight_decay:
+                    gradient = gradient + self.weight_decay * parameter
+                parameter.addcmul_(gradient, self.lr, value=-1)
+
+    def _adamw(self, parameters: list[Tensor], gradients: list[Tensor]) -> None:
+        means, squares, steps = (
+            [getattr(self, f"{kind}_{name}") for name in self.names]
+            for kind in ("mean", "square", "step")
+        )
+        compiling = torch.compiler.is_compiling()
+        # The fused kernel pairs up raw memory, so a gradient needs its parameter's layout.
+        gradients = [
+            gradient
+            if compiling or gradient.stride() == parameter.stride()
+            else torch.empty_like(parameter).copy_(gradient)
+            for parameter, gradient in zip(parameters, gradients, strict=True)
+        ]
+        adamw(
+            parameters,
+            gradients,
+            means,
+            squares,
+            [],
+            steps,
+            foreach=False,
+            fused=not compiling,
+            capturable=compiling,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=self.lr,
+            weight_decay=self.weight_decay,
+            eps=1e-8,
+            maximize=False,
+        )

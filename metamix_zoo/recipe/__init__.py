@@ -1,0 +1,1 @@
+"""Recipes as validated data. Nothing here imports torch."""

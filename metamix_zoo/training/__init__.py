@@ -1,0 +1,1 @@
+"""The one trainer, its step and its run folders."""

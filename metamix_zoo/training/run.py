@@ -1,0 +1,144 @@
+"""A run in memory: the step's tensors and the history, and how both are saved and restored."""
+
+from math import isfinite
+from pathlib import Path
+
+import torch
+
+from metamix_zoo.errors import ZooError
+from metamix_zoo.evaluation.metrics import summarise
+from metamix_zoo.evaluation.scoring import SCENARIOS, batches, score
+from metamix_zoo.files import Document, write_document
+from metamix_zoo.models.inference import for_inference
+from metamix_zoo.models.pretrained import load_backbone, new_network
+from metamix_zoo.recipe.schema import Recipe
+from metamix_zoo.training.curriculum import Curriculum
+from metamix_zoo.training.run_folder import HISTORY, STATE, task_folder
+from metamix_zoo.training.step import TrainingStep
+from metamix_zoo.zoo.checkpoint import assemble, save_model, stored_weights
+from metamix_zoo.zoo.tensor_file import read_tensors, write_tensors
+
+_SCORING_BATCH = 250
+
+
+class Run:
+    def __init__(
+        self, folder: Path, recipe: Recipe, config: Document, curriculum: Curriculum
+    ) -> None:
+        """The run as it was last saved in `folder`, or a new one."""
+        self.folder, self.config, self.curriculum = folder, config, curriculum
+        resumes = (folder / STATE).exists()
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(recipe.train.seed)
+            network = new_network(recipe, config["num_classes"])
+            if recipe.model.pretrained and not resumes:
+                load_backbone(network, recipe.model.pretrained)
+            self.step = TrainingStep(recipe, network)
+        self.history: Document = {
+            "name": recipe.name,
+            "recipe": config["recipe"],
+            "data": config["data"],
+            "steps": 0,
+            "total_steps": curriculum.total_steps,
+            "task_ends": curriculum.task_ends,
+            "seconds": 0.0,
+            "hardware": [],
+            "scored_on": curriculum.scored_split,
+            "accuracy_matrix": {scenario: [] for scenario in SCENARIOS},
+            "log": {name: [] for name in ("step", *self.step.logged_names)},
+        }
+        self.saved_steps: int | None = None
+        if resumes:
+            tensors, header = read_tensors(folder / STATE)
+            if header["history"]["recipe"] != config["recipe"]:
+                raise ZooError(f"{folder / STATE} belongs to a run of other settings")
+            self.step.load_state_dict(tensors)
+            self.history = header["history"]
+            self.saved_steps = self.steps
+        else:
+            self.step.learner.model.seen.fill_(False)
+            self.meet_task(0)
+
+    @property
+    def steps(self) -> int:
+        return self.history["steps"]
+
+    @property
+    def tasks_scored(self) -> int:
+        return len(self.history["accuracy_matrix"][SCENARIOS[0]])
+
+    @property
+    def finished(self) -> bool:
+        return self.tasks_scored == len(self.curriculum.tasks)
+
+    def meet_task(self, task: int) -> None:
+        self.step.learner.model.seen[self.curriculum.tasks[task]] = True
+
+    def flush_log(self) -> Document:
+        """Move the means since the last flush from the device to the history."""
+        log = self.history["log"]
+        since = self.steps - (log["step"][-1] if log["step"] else 0)
+        means = (self.step.log_totals / since).tolist()
+        if not all(map(isfinite, means)):
+            raise self._diverged()
+        self.step.log_totals.zero_()
+        entry = {
+            name: round(mean, 5) for name, mean in zip(self.step.logged_names, means, strict=True)
+        }
+        for name, value in {"step": self.steps, **entry}.items():
+            log[name].append(value)
+        return entry
+
+    def score_task(self) -> None:
+        """Add a row to the accuracy matrix, from the weights as they would be stored."""
+        self._check_finite()
+        device = self.step.count.device
+        tasks = self.curriculum.tasks[: self.tasks_scored + 1]
+        model = assemble(self.config, stored_weights(self.step.learner.model))
+        images = self.curriculum.scored.of_classes([c for task in tasks for c in task])
+        if len(images):
+            data = batches(images, _SCORING_BATCH, device)
+            by_task = score(for_inference(model, device), data, tasks)["by_task"]
+        else:
+            by_task = {scenario: [None] * len(tasks) for scenario in SCENARIOS}
+        for scenario, matrix in self.history["accuracy_matrix"].items():
+            matrix.append(by_task[scenario])
+
+    def keep_task(self) -> None:
+        self._save_model(task_folder(self.folder, self.tasks_scored - 1))
+
+    def save(self) -> None:
+        """The state goes first: all the other files can be written again from it."""
+        self._check_finite()
+        write_tensors(self.folder / STATE, self.step.state_dict(), {"history": self.history})
+        self.saved_steps = self.steps
+        self.write_model_and_history()
+
+    def write_model_and_history(self) -> None:
+        self._save_model(self.folder)
+        write_document(self.folder / HISTORY, self.summary())
+
+    def summary(self) -> Document:
+        matrices = self.history["accuracy_matrix"]
+        metrics = {scenario: summarise(matrix) for scenario, matrix in matrices.items()}
+        return {"finished": self.finished, "metrics": metrics, **self.history}
+
+    def _save_model(self, folder: Path) -> None:
+        state = {"steps": self.steps, "total_steps": self.curriculum.total_steps}
+        mixer = getattr(self.step.augmentation, "mixer", None)
+        save_model(folder, self.config, self.step.learner.model, mixer, state)
+
+    def _check_finite(self) -> None:
+        # Stored weights are float16, which overflows long before the float32 ones do.
+        tensors = [
+            *self.step.state_dict().values(),
+            *stored_weights(self.step.learner.model).values(),
+        ]
+        if not all(t.isfinite().all() for t in tensors if t.is_floating_point()):
+            raise self._diverged()
+
+    def _diverged(self) -> ZooError:
+        return ZooError(
+            f"the loss or the weights stopped being finite by step {self.steps}; {self.folder} "
+            f"keeps the last good state, of step {self.saved_steps}. Try a lower train.lr"
+        )

@@ -1,0 +1,75 @@
+"""A run on disk: a model folder, plus its history and the state that resuming needs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from metamix_zoo.errors import ZooError
+from metamix_zoo.files import PARTIAL_SUFFIX, Document, read_document, write_document
+from metamix_zoo.recipe.compose import flatten
+from metamix_zoo.recipe.schema import Recipe
+from metamix_zoo.zoo.checkpoint import CONFIG, WEIGHTS
+
+STATE = "state.safetensors"
+HISTORY = "training.json"
+_LOCK = ".lock"
+
+
+def default_folder(recipe: Recipe) -> Path:
+    return Path("runs") / f"{recipe.name}-seed{recipe.train.seed}"
+
+
+def task_folder(run: Path, task: int) -> Path:
+    """Where the model is kept as it was after the task with this index."""
+    return run / "tasks" / f"{task + 1:02d}"
+
+
+def check_usable(folder: Path, recipe: Recipe) -> None:
+    """Refuse a folder that holds anything but a run of this very recipe."""
+    if folder.exists() and not folder.is_dir():
+        raise ZooError(f"{folder} is a file; choose a folder with --out")
+    if not (folder / CONFIG).is_file():
+        if any(not path.name.startswith(".") for path in folder.glob("*")):
+            raise ZooError(f"{folder} is not empty and is not a run; choose another with --out")
+        return
+    stored = flatten(read_document(folder / CONFIG).get("recipe", {}))
+    wanted = flatten(recipe.to_document())
+    changes = [
+        f"{key} is {stored.get(key)!r} there, {value!r} here"
+        for key, value in wanted.items()
+        if stored.get(key) != value
+    ]
+    if changes:
+        raise ZooError(
+            f"{folder} holds a run of other settings ({'; '.join(changes[:3])}); "
+            "choose another folder with --out"
+        )
+    if (folder / WEIGHTS).exists() and not (folder / STATE).exists():
+        raise ZooError(
+            f"{folder} holds a model without its {STATE}, so it cannot be resumed; "
+            "choose another folder with --out"
+        )
+
+
+@contextmanager
+def claim(folder: Path, recipe: Recipe, config: Document) -> Iterator[None]:
+    """Hold the folder against other processes, for a run with this configuration."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / _LOCK).acquire(blocking=False)
+    except Timeout as error:
+        raise ZooError(f"another process is training in {folder}") from error
+    with lock:
+        check_usable(folder, recipe)
+        if not (folder / CONFIG).is_file():
+            write_document(folder / CONFIG, config)
+        elif read_document(folder / CONFIG) != config:
+            raise ZooError(
+                f"{folder} holds a run on other data; pass the data that it began with, or "
+                "choose another folder with --out"
+            )
+        for left_by_a_kill in folder.rglob(f".*{PARTIAL_SUFFIX}"):
+            left_by_a_kill.unlink()
+        yield
