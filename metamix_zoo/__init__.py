@@ -1,1 +1,47 @@
+"""Continually learned, corruption-robust image classifiers. This import leaves torch out."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from metamix_zoo.corruptions.generate import corrupt
+    from metamix_zoo.errors import ZooError
+    from metamix_zoo.evaluation.evaluate import evaluate
+    from metamix_zoo.recipe.compose import load_recipe
+    from metamix_zoo.recipe.parts import list_recipes
+    from metamix_zoo.training.trainer import train
+    from metamix_zoo.zoo.index import list_models
+    from metamix_zoo.zoo.loading import create_model
+
+_HOMES = {
+    "ZooError": "errors",
+    "corrupt": "corruptions.generate",
+    "create_model": "zoo.loading",
+    "evaluate": "evaluation.evaluate",
+    "list_models": "zoo.index",
+    "list_recipes": "recipe.parts",
+    "load_recipe": "recipe.compose",
+    "train": "training.trainer",
+}
+__all__ = [
+    "ZooError",
+    "corrupt",
+    "create_model",
+    "evaluate",
+    "list_models",
+    "list_recipes",
+    "load_recipe",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'metamix_zoo' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"metamix_zoo.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

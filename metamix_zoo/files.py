@@ -32,8 +32,21 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def check_writable(path: Path) -> None:
+    """Fail now, not after the work whose result goes to `path`."""
+    if path.is_dir():
+        raise ZooError(f"{path} is a folder; name a file")
+    nearest = next(folder for folder in path.absolute().parents if folder.exists())
+    if not _is_stream(path) and not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise ZooError(f"cannot write {path}: {nearest} is not a writable folder")
+
+
+def _is_stream(path: Path) -> bool:
+    return path.is_char_device() or path.is_fifo()
+
+
 def write_bytes(path: Path, content: bytes) -> None:
-    if path.is_char_device() or path.is_fifo():  # /dev/stdout must not be replaced
+    if _is_stream(path):  # /dev/stdout must not be replaced
         path.write_bytes(content)
         return
     with replacing(path) as partial:

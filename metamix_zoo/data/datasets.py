@@ -11,6 +11,7 @@ from metamix_zoo.data.synthetic import synthetic_dataset
 from metamix_zoo.errors import ZooError, unknown
 
 _Found = tuple[tuple[str, ...], Split, Split]
+_MISSPELT_ON_THE_HUB = {"cra": "crab"}
 
 
 def load_dataset(name: str, data_dir: Path | str | None = None, size: int | None = None) -> Dataset:
@@ -71,7 +72,7 @@ def _from_parquet(source: Source, root: Path, size: int) -> _Found | None:
 
     train, classes = read_parquet(train_files, source.image_column, source.label_column, size)
     test, _ = read_parquet(test_files, source.image_column, source.label_column, size)
-    return classes, train, test
+    return tuple(_MISSPELT_ON_THE_HUB.get(name, name) for name in classes), train, test
 
 
 def _from_class_folders(source: Source, root: Path, size: int) -> _Found | None:

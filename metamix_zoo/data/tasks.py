@@ -16,6 +16,8 @@ def build_task_map(
 ) -> TaskMap:
     """Class ids by task. Ids are always the data set's own, in whatever order they are learned."""
     if isinstance(layout, int):
+        if layout < 1:
+            raise ZooError(f"there must be at least one task, not {layout}")
         if layout > len(classes):
             raise ZooError(f"data.tasks is {layout}, but there are only {len(classes)} classes")
         size, longer = divmod(len(classes), layout)
@@ -25,6 +27,8 @@ def build_task_map(
         if shuffle_seed is not None:
             raise ZooError("data.shuffle_classes cannot apply when data.tasks names the classes")
         return check_task_map([task for task in layout if isinstance(task, list)], classes)
+    if min(sizes) < 1:
+        raise ZooError("every task needs at least one class")
     if sum(sizes) != len(classes):
         raise ZooError(f"data.tasks adds up to {sum(sizes)} classes, but there are {len(classes)}")
     order = list(range(len(classes)))

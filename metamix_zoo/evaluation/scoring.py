@@ -37,7 +37,7 @@ def score(classify: Classifier, data: Batches, tasks: TaskMap) -> Document:
     task_of_column = torch.tensor([number for number, task in enumerate(tasks) for _ in task])
     task_of_class = torch.zeros(int(classes.max()) + 1, dtype=torch.long)
     task_of_class[classes] = task_of_column
-    rows = []
+    rows: list[Tensor] = []
     for images, labels in data:
         if not rows:
             classes, task_of_column, task_of_class = (
@@ -48,6 +48,8 @@ def score(classify: Classifier, data: Batches, tasks: TaskMap) -> Document:
         within_task = logits.masked_fill(task_of_column != task[:, None], -torch.inf)
         hits = [classes[options.argmax(1)] == labels for options in (logits, within_task)]
         rows.append(torch.stack([task, *hits, logits.softmax(1).amax(1)]))
+    if not rows:
+        raise ZooError("none of the images is of a class that the model has learned; raise --limit")
     task, class_hits, task_hits, confidence = torch.cat(rows, 1).cpu().double()
     if confidence.isnan().any():
         raise ZooError("the model returned logits that are not finite")

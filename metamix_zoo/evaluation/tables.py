@@ -5,6 +5,7 @@ from rich.table import Table
 
 from metamix_zoo.evaluation.scoring import mean_of_known
 from metamix_zoo.files import Document
+from metamix_zoo.recipe.parts import part
 
 SCENARIO_TITLES = {"class_il": "Class-IL", "task_il": "Task-IL"}
 _MOST_TASK_COLUMNS = 10
@@ -15,9 +16,7 @@ def percent(value: float | None, digits: int = 2) -> str:
 
 
 def figures_table(first_column: str, *columns: str, title: str | None = None) -> Table:
-    table = Table(
-        title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1)
-    )
+    table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1))
     table.add_column(first_column)
     for column in columns:
         table.add_column(column, justify="right")
@@ -39,3 +38,46 @@ def matrix_table(history: Document) -> Table:
         cells = [percent(value, 0) for value in row[:shown]] + [""] * (shown - number)
         table.add_row(str(number), *cells, *(percent(mean_of_known(r)) for r in (row, task_row)))
     return table
+
+
+def results_table(results: Document) -> Table:
+    table = figures_table("", *SCENARIO_TITLES.values())
+
+    def add(label: str, scores: Document, last_of_section: bool = False) -> None:
+        cells = (percent(scores[scenario]) for scenario in SCENARIO_TITLES)
+        table.add_row(label, *cells, end_section=last_of_section)
+
+    add("clean", results["clean"], True)
+    for number, (name, scores) in enumerate(results["by_corruption"].items(), 1):
+        add(name, scores, number == len(results["by_corruption"]))
+    if robust := results["robust"]:
+        add(f"robust (mean of {len(robust['averaged'])})", robust)
+        add("mean corruption error", robust["mean_corruption_error"])
+        if "backward_transfer" in robust:
+            add("backward transfer, corrupted", robust["backward_transfer"])
+    if training := results["training"]:
+        for metric in ("backward_transfer", "forgetting"):
+            values = {scenario: found[metric] for scenario, found in training["metrics"].items()}
+            add(f"{metric.replace('_', ' ')}, clean {training['scored_on']}", values)
+    for label in ("clean", "robust") if robust else ("clean",):
+        table.add_row(f"calibration error, {label}", percent(results[label]["calibration_error"]))
+    return table
+
+
+def results_heading(results: Document) -> str:
+    """What was scored on what, with everything that limits what the figures can be compared to."""
+    model, data, corruptions = results["model"], results["data"], results["corruptions"]
+    lines = [
+        f"{model['name']} on {data['images']:,} {data['split']} images of {data['name']}, in %"
+    ]
+    if corruptions["names"]:
+        lines.append(
+            f"{corruptions['source'].capitalize()} corruptions, {corruptions['table']} px table, "
+            f"severities {','.join(map(str, corruptions['severities']))}"
+        )
+    if "recipe" in model:
+        protocol = model["recipe"]["protocol"]
+        lines.append(f".{protocol}: {part('protocol', protocol)['about']}")
+        if model["steps"] < model["total_steps"]:
+            lines.append(f"Unfinished: step {model['steps']:,} of {model['total_steps']:,}")
+    return "\n".join(lines)

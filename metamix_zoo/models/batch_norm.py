@@ -35,8 +35,8 @@ class GroupedBatchNorm(nn.BatchNorm2d):
         return torch.cat([self._normalise(group) for group in x.split(list(sizes))])
 
     def _normalise(self, x: Tensor) -> Tensor:
-        running = (self.running_mean, self.running_var) if self.grouping.track else (None, None)
-        return F.batch_norm(x, *running, self.weight, self.bias, True, self.momentum, self.eps)
+        mean, var = (self.running_mean, self.running_var) if self.grouping.track else (None, None)
+        return F.batch_norm(x, mean, var, self.weight, self.bias, True, self.momentum, self.eps)
 
     def _normalise_at_once(self, x: Tensor, sizes: tuple[int, ...]) -> Tensor:
         """The same, as arithmetic that compiles to one reduction however many groups there are."""

@@ -18,30 +18,24 @@ class Convolution(nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
         if self.training and x.device.type == "cpu" and not torch.compiler.is_compiling():
             if x.shape[2:] == (2, 2) and (self.kernel_size, self.stride) == ((3, 3), (1, 1)):
-                return convolve_2x2(x, _Unrolled.apply(self.weight, x.dtype))
+                matrix = _Unrolled.apply(self.weight, x.dtype)
+                flat = F.linear(x.permute(0, 2, 3, 1).flatten(1), matrix)
+                return flat.unflatten(1, (2, 2, -1)).permute(0, 3, 1, 2)
             if self.kernel_size == (1, 1):
                 return F.conv2d(F.avg_pool2d(x, 1, self.stride), self.weight)
         return super().forward(x)
 
 
-def unroll(weight: Tensor, dtype: torch.dtype) -> Tensor:
-    """A 3 x 3 kernel as the matrix that it is on 2 x 2 maps, without the 5 in 9 taps on padding."""
-    taps = weight.permute(0, 2, 3, 1)
-    matrix = taps.new_empty(4, len(taps), 2, 2, taps.shape[3], dtype=dtype)
-    for block, (row, column) in zip(matrix, _CORNERS, strict=True):
-        block.copy_(taps[:, 1 - row : 3 - row, 1 - column : 3 - column])
-    return matrix.view(4 * len(taps), -1)
-
-
-def convolve_2x2(x: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
-    flat = F.linear(x.permute(0, 2, 3, 1).flatten(1), matrix, bias)
-    return flat.unflatten(1, (2, 2, -1)).permute(0, 3, 1, 2)
-
-
 class _Unrolled(torch.autograd.Function):
+    """A 3 x 3 kernel as the matrix that it is on 2 x 2 maps, without the 5 in 9 taps on padding."""
+
     @staticmethod
     def forward(context: Any, weight: Tensor, dtype: torch.dtype) -> Tensor:
-        return unroll(weight, dtype)
+        taps = weight.permute(0, 2, 3, 1)
+        matrix = taps.new_empty(4, len(taps), 2, 2, taps.shape[3], dtype=dtype)
+        for block, (row, column) in zip(matrix, _CORNERS, strict=True):
+            block.copy_(taps[:, 1 - row : 3 - row, 1 - column : 3 - column])
+        return matrix.view(4 * len(taps), -1)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:

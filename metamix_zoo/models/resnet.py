@@ -96,6 +96,9 @@ class ResNet18(nn.Module):
             Block(inputs, outputs, stride, self.grouping), Block(outputs, outputs, 1, self.grouping)
         )
 
+    def blocks(self) -> list[Block]:
+        return [module for module in self.modules() if isinstance(module, Block)]
+
     def forward_features(self, images: Tensor) -> Tensor:
         # ReLU commutes with max-pooling, and has a quarter of the values to do after it.
         x = self.act1(self.maxpool(self.bn1(self.conv1(self.preprocess(images)))))

@@ -26,9 +26,9 @@ def load_recipe(source: Recipe | str | Path, overrides: Mapping[str, Any] | None
     return _compose(given | dict(overrides or {}))
 
 
-def parse_overrides(assignments: Iterable[str]) -> Document:
-    """`key=value` strings, as typed after --set."""
-    overrides = {}
+def parse_overrides(assignments: Iterable[str], seed: int | None = None) -> Document:
+    """`key=value` strings as typed after --set, and --seed."""
+    overrides: Document = {} if seed is None else {"train.seed": seed}
     for assignment in assignments:
         key, equals, text = (piece.strip() for piece in assignment.partition("="))
         if not equals:
@@ -39,7 +39,7 @@ def parse_overrides(assignments: Iterable[str]) -> Document:
 
 def flatten(document: Document) -> Document:
     """{"train": {"lr": 1}} as {"train.lr": 1}."""
-    flat = {}
+    flat: Document = {}
     for key, value in document.items():
         if isinstance(value, dict):
             flat |= {f"{key}.{inner}": item for inner, item in flatten(value).items()}

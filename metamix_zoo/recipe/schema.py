@@ -4,8 +4,6 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import tomli_w
-
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import FORMAT_VERSION, Document
 
@@ -73,9 +71,6 @@ class Recipe:
 
     def to_document(self) -> Document:
         return {"format_version": FORMAT_VERSION, **asdict(self)}
-
-    def to_toml(self) -> str:
-        return tomli_w.dumps(self.to_document())
 
 
 def checked_value(key: str, value: Any, default: Any, limit: Document) -> Any:

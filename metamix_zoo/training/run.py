@@ -9,16 +9,16 @@ from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.metrics import summarise
 from metamix_zoo.evaluation.scoring import SCENARIOS, batches, score
 from metamix_zoo.files import Document, write_document
-from metamix_zoo.models.inference import for_inference
+from metamix_zoo.models.inference import FoldedNetwork
 from metamix_zoo.models.pretrained import load_backbone, new_network
 from metamix_zoo.recipe.schema import Recipe
 from metamix_zoo.training.curriculum import Curriculum
-from metamix_zoo.training.run_folder import HISTORY, STATE, task_folder
+from metamix_zoo.training.run_folder import STATE
 from metamix_zoo.training.step import TrainingStep
-from metamix_zoo.zoo.checkpoint import assemble, save_model, stored_weights
+from metamix_zoo.zoo.checkpoint import HISTORY, assemble, save_model, stored_weights, task_folder
 from metamix_zoo.zoo.tensor_file import read_tensors, write_tensors
 
-_SCORING_BATCH = 250
+_SCORING_BATCH = 512
 
 
 class Run:
@@ -98,7 +98,7 @@ class Run:
         images = self.curriculum.scored.of_classes([c for task in tasks for c in task])
         if len(images):
             data = batches(images, _SCORING_BATCH, device)
-            by_task = score(for_inference(model, device), data, tasks)["by_task"]
+            by_task = score(FoldedNetwork(model, device), data, tasks)["by_task"]
         else:
             by_task = {scenario: [None] * len(tasks) for scenario in SCENARIOS}
         for scenario, matrix in self.history["accuracy_matrix"].items():

@@ -13,17 +13,11 @@ from metamix_zoo.recipe.schema import Recipe
 from metamix_zoo.zoo.checkpoint import CONFIG, WEIGHTS
 
 STATE = "state.safetensors"
-HISTORY = "training.json"
 _LOCK = ".lock"
 
 
 def default_folder(recipe: Recipe) -> Path:
     return Path("runs") / f"{recipe.name}-seed{recipe.train.seed}"
-
-
-def task_folder(run: Path, task: int) -> Path:
-    """Where the model is kept as it was after the task with this index."""
-    return run / "tasks" / f"{task + 1:02d}"
 
 
 def check_usable(folder: Path, recipe: Recipe) -> None:

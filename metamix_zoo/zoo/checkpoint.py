@@ -5,6 +5,7 @@ folder is loadable between any two writes.
 """
 
 from pathlib import Path
+from typing import TypeGuard
 
 import torch
 from torch import Tensor
@@ -18,12 +19,14 @@ from metamix_zoo.models.pretrained import network_arguments
 from metamix_zoo.randomness import Random
 from metamix_zoo.recipe.schema import Recipe
 from metamix_zoo.zoo.model import ZooModel
-from metamix_zoo.zoo.tensor_file import document_digest, read_tensors, write_tensors
+from metamix_zoo.zoo.tensor_file import checksum, document_digest, read_tensors, write_tensors
 
 ARCHITECTURE = "metamix_resnet18"
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 MIXER = "mixer.safetensors"
+HISTORY = "training.json"
+RESULTS = "results"
 
 _PROBE_IMAGES = 2
 
@@ -59,10 +62,15 @@ def make_config(recipe: Recipe, dataset: Dataset, tasks: TaskMap) -> Document:
     }
 
 
+def task_folder(run: Path, task: int) -> Path:
+    """Where a run keeps the model as it was after the task with this index."""
+    return run / "tasks" / f"{task + 1:02d}"
+
+
 def stored_weights(network: torch.nn.Module) -> dict[str, Tensor]:
     """Convolutions in float16; the rest is small, and variances could overflow it."""
     return {
-        name: tensor.detach().to("cpu", torch.float16 if tensor.dim() == 4 else tensor.dtype)
+        name: tensor.to("cpu", torch.float16 if tensor.dim() == 4 else tensor.dtype).contiguous()
         for name, tensor in network.state_dict().items()
     }
 
@@ -116,7 +124,7 @@ def load_model(folder: Path) -> ZooModel:
             f"{folder / CONFIG} was altered, or belongs to other weights; fetch or copy it again"
         )
     model = assemble(config, weights)
-    model.header = header
+    model.header, model.folder = header, folder
     if header["has_mixer"]:
         with torch.device("meta"):
             mixer = Mixer(model.num_features)
@@ -124,3 +132,10 @@ def load_model(folder: Path) -> ZooModel:
         mixer.load_state_dict({name: t.clone() for name, t in tensors.items()}, assign=True)
         model.attach_mixer(mixer.eval())
     return model
+
+
+def is_as_stored(model: object) -> TypeGuard[ZooModel]:
+    """Whether this is a loaded model that nobody has changed since."""
+    if type(model) is not ZooModel:
+        return False
+    return model.header.get("sha256") == checksum(stored_weights(model), model.header)

@@ -1,5 +1,7 @@
 """What users get back: the network, with its class names, tasks, recipe and mixer."""
 
+from pathlib import Path
+
 import torch
 from torch import Tensor
 
@@ -19,7 +21,8 @@ class ZooModel(ResNet18):
     def __init__(self, config: Document) -> None:
         super().__init__(config["num_classes"], **config["model_args"])
         self.config = config
-        self.header: Document = {}
+        self.header: Document = {}  # of the weights file, which is in `folder`
+        self.folder: Path | None = None
         self.name: str = config["name"]
         self.class_names: list[str] = config["label_names"]
 

@@ -18,7 +18,7 @@ _HEADER_KEY = "metamix_zoo"
 def write_tensors(path: Path, tensors: dict[str, Tensor], header: Document) -> None:
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     header = {"format_version": FORMAT_VERSION, **header}
-    header["sha256"] = _checksum(tensors, header)
+    header["sha256"] = checksum(tensors, header)
     write_bytes(path, save(tensors, {_HEADER_KEY: json.dumps(header)}))
 
 
@@ -34,7 +34,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], Document]:
     except (SafetensorError, ValueError) as error:
         raise ZooError(damaged) from error
     check_version(header, path)
-    if header.get("sha256") != _checksum(tensors, header):
+    if header.get("sha256") != checksum(tensors, header):
         raise ZooError(damaged)
     return tensors, header
 
@@ -43,7 +43,7 @@ def document_digest(document: Document) -> str:
     return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
 
 
-def _checksum(tensors: dict[str, Tensor], header: Document) -> str:
+def checksum(tensors: dict[str, Tensor], header: Document) -> str:
     digest = hashlib.sha256(document_digest({**header, "sha256": None}).encode())
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())

@@ -1,0 +1,3 @@
+from metamix_zoo.cli.main import main
+
+main()

@@ -1,0 +1,44 @@
+"""`demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import metamix_zoo
+from metamix_zoo.cli.options import Assignments, Device
+from metamix_zoo.files import write_document
+from metamix_zoo.recipe.compose import parse_overrides
+
+_RECIPES = {"plain DER++": "none_der_synthetic", "MetaMix + DER++": "metamix_der_synthetic"}
+
+
+def demo(
+    out: Annotated[Path, Option(help="The folder for the two runs.")] = Path("demo"),
+    assignments: Assignments = None,
+    device: Device = "auto",
+) -> None:
+    """Compare plain DER++ with MetaMix on synthetic data."""
+    from rich import print as print_table
+
+    from metamix_zoo.evaluation.results import file_name
+    from metamix_zoo.evaluation.tables import SCENARIO_TITLES, figures_table, percent
+    from metamix_zoo.zoo.checkpoint import RESULTS
+
+    columns = {
+        f"{kind} {title}": (kind, scenario)
+        for kind in ("clean", "robust")
+        for scenario, title in SCENARIO_TITLES.items()
+    }
+    table = figures_table("", *columns, title="Accuracy in % on synthetic shapes")
+    overrides = parse_overrides(assignments or [])
+    for label, recipe in _RECIPES.items():
+        run = metamix_zoo.train(
+            recipe, out / recipe, overrides=overrides, device=device, compile=False
+        )
+        results = metamix_zoo.evaluate(run.folder, device=device)
+        write_document(run.folder / RESULTS / file_name(results), results)
+        table.add_row(label, *(percent(results[kind][key]) for kind, key in columns.values()))
+    print_table(table)
+    print("Robust: the mean of 15 corruptions x 5 severities. The data is synthetic, so these")
+    print(f"figures say nothing about real images. The runs and their results are in {out}")

@@ -1,0 +1,25 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+RecipeName = Annotated[
+    str, Argument(metavar="RECIPE", help="A name from `list`, or a TOML file from `show`.")
+]
+ModelName = Annotated[str, Argument(metavar="MODEL", help="A zoo name, a run folder or a Hub id.")]
+Assignments = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a setting, such as train.lr=0.1."),
+]
+Seed = Annotated[int | None, Option(help="Short for --set train.seed=N.", metavar="N")]
+DataDir = Annotated[
+    Path | None, Option(help="Where the data is. Default: $METAMIX_ZOO_DATA, else the Hub.")
+]
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+TimeLimit = Annotated[
+    float | None, Option(min=0, metavar="SECONDS", help="Save and pause after this long.")
+]
+MaxSteps = Annotated[int | None, Option(min=0, help="Save and pause at this step of the run.")]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]

@@ -1,0 +1,5 @@
+"""`publish`, `add`, `verify` and `export`."""
+
+from collections.abc import Callable
+
+COMMANDS: tuple[Callable[..., None], ...] = ()

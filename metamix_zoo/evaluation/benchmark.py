@@ -1,0 +1,69 @@
+"""The images of one evaluation, clean or corrupted, a batch at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from metamix_zoo.corruptions.generate import corrupt
+from metamix_zoo.data.split import Selection
+from metamix_zoo.data.tasks import TaskMap
+from metamix_zoo.evaluation.released import ReleasedArrays
+from metamix_zoo.evaluation.scoring import Batches, Classifier, batches, score
+from metamix_zoo.files import Document
+
+Setting = tuple[str, int]  # a corruption and a severity
+
+
+@dataclass
+class Benchmark:
+    images: Selection
+    limit: int | None
+    released: ReleasedArrays | None
+    seed: int
+    batch_size: int
+    device: torch.device
+
+    def score(
+        self,
+        classify: Classifier,
+        tasks: TaskMap,
+        setting: Setting | None = None,
+        classes: list[int] | None = None,
+    ) -> Document:
+        """Scores on the images of `classes` (by default all in `tasks`), clean or corrupted."""
+        data = self._clean() if setting is None else self._corrupted(*setting)
+        kept = torch.tensor(classes or [class_id for task in tasks for class_id in task])
+        # Filtering comes last, so an image is corrupted alike whichever classes are scored.
+        if self.released or not torch.isin(self.images.labels, kept).all():
+            data = _only(kept.to(self.device), data)
+        return score(classify, data, tasks)
+
+    def _clean(self) -> Batches:
+        if self.device.type == "cpu":
+            return batches(self.images[: self.limit], self.batch_size, self.device)
+        return self._on_gpu
+
+    @cached_property
+    def _on_gpu(self) -> list[tuple[Tensor, Tensor]]:
+        return list(batches(self.images[: self.limit], self.batch_size, self.device))
+
+    def _corrupted(self, name: str, severity: int) -> Iterator[tuple[Tensor, Tensor]]:
+        if self.released:
+            for images, labels in self.released.batches(
+                name, severity, self.limit, self.batch_size
+            ):
+                yield images.to(self.device), labels.to(self.device)
+            return
+        for number, (images, labels) in enumerate(self._clean()):
+            first = number * self.batch_size
+            yield corrupt(images, name, severity, seed=self.seed, first_index=first), labels
+
+
+def _only(classes: Tensor, data: Batches) -> Iterator[tuple[Tensor, Tensor]]:
+    for images, labels in data:
+        kept = torch.isin(labels, classes)
+        if kept.any():
+            yield images[kept], labels[kept]

@@ -1,0 +1,115 @@
+"""What is being scored: a zoo model, which knows its data and tasks, or anyone's model."""
+
+import copy
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from metamix_zoo.data.datasets import load_dataset
+from metamix_zoo.data.split import Dataset, Selection, everything, hold_out
+from metamix_zoo.data.tasks import TaskMap, build_task_map, check_task_map
+from metamix_zoo.devices import pick_device
+from metamix_zoo.errors import ZooError, unknown
+from metamix_zoo.evaluation.foreign import Model, PerChannel, as_classifier, home_of, in_eval_mode
+from metamix_zoo.evaluation.scoring import Classifier
+from metamix_zoo.files import Document, read_document
+from metamix_zoo.models.inference import FoldedNetwork
+from metamix_zoo.recipe.compose import load_recipe
+from metamix_zoo.zoo.checkpoint import HISTORY, is_as_stored
+from metamix_zoo.zoo.model import ZooModel
+
+Tasks = int | Sequence[int] | Sequence[Sequence[int | str]]
+
+_PRECISIONS = ("auto", "float32", "bfloat16", "float16")
+
+
+class Subject:
+    def __init__(self, model: Model, device: str | torch.device, precision: str) -> None:
+        if precision not in _PRECISIONS:
+            raise unknown("precision", precision, _PRECISIONS)
+        self.zoo = model if isinstance(model, ZooModel) else None
+        # A zoo model that has been changed since it was loaded is scored like anyone's.
+        self.stored = model if is_as_stored(model) else None
+        if self.stored:
+            self.device = pick_device(device)
+            default = "float16" if self.device.type == "cuda" else "float32"
+            self.precision = getattr(torch, default if precision == "auto" else precision)
+        else:
+            home = home_of(model)
+            self.device = home[0] if device == "auto" else pick_device(device)
+            self.precision = home[1] if precision == "auto" else getattr(torch, precision)
+            if isinstance(model, nn.Module) and home != (self.device, self.precision):
+                model = copy.deepcopy(model).to(self.device, self.precision)
+        self.model = model
+
+    def load_data(self, name: str | None, data_dir: Path | str | None) -> Dataset:
+        if self.zoo is None:
+            if name is None:
+                raise ZooError("name the data set to score this model on, such as 'cifar100'")
+            return load_dataset(name, data_dir)
+        data = self.zoo.recipe.data
+        if name not in (None, data.name):
+            raise ZooError(f"{self.zoo.name} learned {data.name}, so it cannot score on {name}")
+        return load_dataset(data.name, data_dir, data.size)
+
+    def task_map(self, dataset: Dataset, tasks: Tasks | None) -> TaskMap:
+        if tasks is None and self.zoo:
+            return self.zoo.tasks
+        if tasks is None:
+            return build_task_map(
+                dataset.classes, load_recipe(f"none_der_{dataset.name}").data.tasks
+            )
+        if isinstance(tasks, int):
+            return build_task_map(dataset.classes, tasks)
+        if sizes := [size for size in tasks if isinstance(size, int)]:
+            return build_task_map(dataset.classes, sizes)
+        return check_task_map([t for t in tasks if not isinstance(t, int)], dataset.classes)
+
+    def images(self, dataset: Dataset, split: str) -> tuple[str, Selection]:
+        """`auto` is the validation split of a run that held one out, else the test set."""
+        held = self.zoo.recipe.data.validation if self.zoo else 0
+        if split not in ("auto", "test", "validation"):
+            raise unknown("split", split, ("auto", "test", "validation"))
+        if split == "test" or (split == "auto" and not held):
+            return "test", everything(dataset.test)
+        if not self.zoo or not held:
+            raise ZooError("this model held no images out; train with --set data.validation=0.1")
+        if dataset.train.fingerprint != self.zoo.config["data"]["train_fingerprint"]:
+            raise ZooError(
+                "the model was trained on other data, so its held-out images are unknown"
+            )
+        return "validation", hold_out(everything(dataset.train), held)[1]
+
+    def classifier(self, tasks: TaskMap, mean: PerChannel, std: PerChannel) -> Classifier:
+        if self.zoo and (mean, std) != (0, 1):
+            raise ZooError("a zoo model normalises its input itself; leave out mean and std")
+        if self.stored:
+            return FoldedNetwork(self.stored, self.device, self.precision)
+        return as_classifier(self.model, tasks, mean, std)
+
+    def in_eval_mode(self) -> AbstractContextManager[None]:
+        return in_eval_mode(self.model)
+
+    def describe(self) -> Document:
+        if self.stored is None:
+            return {"name": type(self.model).__name__}
+        config, header = self.stored.config, self.stored.header
+        return {
+            "name": self.stored.name,
+            **{key: header[key] for key in ("sha256", "steps", "total_steps")},
+            "recipe": config["recipe"],
+            "trained_on": config["data"],
+        }
+
+    def training_summary(self) -> Document | None:
+        """What the run measured while it trained, if that is of these very weights."""
+        folder = self.stored.folder if self.stored else None
+        if self.stored is None or folder is None or not (folder / HISTORY).is_file():
+            return None
+        history = read_document(folder / HISTORY)
+        if history["steps"] != self.stored.header["steps"]:
+            return None
+        return {key: history[key] for key in ("scored_on", "metrics", "seconds", "hardware")}
