@@ -1,0 +1,1 @@
+"""Results of many runs as a page and as tables."""

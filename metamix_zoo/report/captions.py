@@ -1,0 +1,65 @@
+"""A group's conditions in words, with everything that limits what its figures mean."""
+
+from metamix_zoo.corruptions.names import TEST
+from metamix_zoo.evaluation.results import averaged_names
+from metamix_zoo.recipe.parts import parts
+from metamix_zoo.report.grouping import Group, show_settings
+from metamix_zoo.zoo.tensor_file import document_digest
+
+_DIGITS = 8
+
+
+def heading(group: Group) -> str:
+    found = group.conditions
+    if found.protocol is None:
+        return f"{found.data}, models from elsewhere"
+    return f"{found.data}, .{found.protocol} protocol, buffer {found.buffer_size}"
+
+
+def cautions(group: Group) -> list[str]:
+    found, lines = group.conditions, []
+    if found.data == "synthetic":
+        lines.append("Synthetic data: these figures say nothing about real images.")
+    elif found.protocol is None:
+        lines.append("How these models were trained is unknown.")
+    elif found.protocol != "paper":
+        about = parts("protocol").get(found.protocol, {}).get("about", "an unknown protocol")
+        lines.append(f"The .{found.protocol} protocol: {about}.")
+    if found.unfinished:
+        lines.append("Unfinished: step {:,} of {:,}.".format(*found.unfinished))
+    if found.limit:
+        lines.append(f"Scored on a sample of {found.images:,} images.")
+    return lines
+
+
+def facts(group: Group) -> list[str]:
+    found = group.conditions
+    lines = [f"{found.images:,} {found.split} images (fingerprint {found.fingerprint[:_DIGITS]})."]
+    if found.corruptions:
+        seed = "" if found.corruption_seed is None else f", seed {found.corruption_seed}"
+        averaged = averaged_names(found.corruptions)
+        kind = "test " if averaged[0] in TEST else ""
+        lines += [
+            f"{found.source.capitalize()} corruptions ({found.table} px table{seed}) at severities "
+            f"{', '.join(map(str, found.severities))}.",
+            f"Avg is over {len(averaged)} {kind}corruption{'s' * (len(averaged) > 1)}.",
+        ]
+    sizes = found.task_sizes if len(set(found.task_sizes)) > 1 else found.task_sizes[:1]
+    lines.append(
+        f"{len(found.task_sizes)} tasks of {', '.join(map(str, sizes))} classes, {_order(group)}."
+    )
+    if found.train_fingerprint:
+        lines.append(f"Training data fingerprint {found.train_fingerprint[:_DIGITS]}.")
+    if group.shared_changes:
+        lines.append(f"Changed from the recipes: {show_settings(group.shared_changes)}.")
+    return lines
+
+
+def _order(group: Group) -> str:
+    tasks = group.conditions.task_classes
+    if tasks is None:
+        return "shuffled by each seed"
+    classes = [class_id for task in tasks for class_id in task]
+    if classes == list(range(len(classes))):
+        return "in label order"
+    return f"in an order of their own ({document_digest({'tasks': tasks})[:_DIGITS]})"

@@ -1,0 +1,108 @@
+"""One results file, and the conditions under which its figures may be compared."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from metamix_zoo.corruptions.names import IDENTITY, TEST, VALIDATION
+from metamix_zoo.evaluation.scoring import SCENARIOS
+from metamix_zoo.files import Document
+from metamix_zoo.recipe.compose import flatten
+
+CLEAN, ROBUST = "clean", "robust"
+CORRUPTIONS = (*TEST, *VALIDATION, IDENTITY)
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """Results share a table only if all of these are equal."""
+
+    data: str
+    split: str
+    fingerprint: str
+    images: int
+    limit: int | None
+    source: str
+    table: str
+    corruptions: tuple[str, ...]
+    severities: tuple[int, ...]
+    corruption_seed: int | None
+    task_sizes: tuple[int, ...]
+    task_classes: tuple[tuple[int, ...], ...] | None  # None if each seed shuffles the classes
+    # The rest is unknown for a model from elsewhere.
+    protocol: str | None
+    buffer_size: int | None
+    train_fingerprint: str | None
+    held_out: float | None
+    unfinished: tuple[int, int] | None  # the step, and the total
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: Path
+    name: str
+    seed: int | None
+    settings: Document  # flat, without the seed; empty for a model from elsewhere
+    conditions: Conditions
+    scores: dict[str, dict[str, float]]  # by scenario: CLEAN, ROBUST and each corruption
+    by_severity: dict[str, dict[str, list[float]]]  # by scenario and corruption
+    results: Document
+    history: Document | None
+
+    @classmethod
+    def parse(cls, path: Path, results: Document, history: Document | None) -> "Entry":
+        """Raises KeyError, TypeError or ValueError if these are not results."""
+        settings = flatten(results["model"].get("recipe", {}))
+        seed = settings.pop("train.seed", None)
+        settings.pop("format_version", None)
+        conditions = _conditions(results, settings)
+        columns = {CLEAN: results[CLEAN]}
+        columns |= {name: results["by_corruption"][name] for name in conditions.corruptions}
+        if conditions.corruptions:
+            columns[ROBUST] = results[ROBUST]
+        scores = {
+            scenario: {name: _accuracy(found[scenario]) for name, found in columns.items()}
+            for scenario in SCENARIOS
+        }
+        by_severity = {
+            scenario: {
+                name: [
+                    _accuracy(columns[name]["by_severity"][str(level)][scenario])
+                    for level in conditions.severities
+                ]
+                for name in conditions.corruptions
+            }
+            for scenario in SCENARIOS
+        }
+        name = str(results["model"]["name"])
+        return cls(path, name, seed, settings, conditions, scores, by_severity, results, history)
+
+
+def _accuracy(value: float) -> float:
+    if not 0 <= value <= 100:
+        raise ValueError(f"{value} is not a percentage")
+    return value
+
+
+def _conditions(results: Document, settings: Document) -> Conditions:
+    model, data, corruptions = results["model"], results["data"], results["corruptions"]
+    tasks = tuple(tuple(sorted(task)) for task in results["tasks"])
+    progress = model.get("steps", 0), model.get("total_steps", 0)
+    return Conditions(
+        data=str(data["name"]),
+        split=str(data["split"]),
+        fingerprint=str(data["fingerprint"]),
+        images=int(data["images"]),
+        limit=data["limit"],
+        source=str(corruptions["source"]),
+        table=str(corruptions["table"]),
+        corruptions=tuple(sorted(corruptions["names"], key=CORRUPTIONS.index)),
+        severities=tuple(map(int, corruptions["severities"])),
+        corruption_seed=corruptions["seed"],
+        task_sizes=tuple(map(len, tasks)),
+        task_classes=None if settings.get("data.shuffle_classes") else tasks,
+        protocol=settings.get("protocol"),
+        buffer_size=settings.get("learner.buffer_size"),
+        train_fingerprint=model.get("trained_on", {}).get("train_fingerprint"),
+        held_out=settings.get("data.validation"),
+        unfinished=progress if progress[0] < progress[1] else None,
+    )

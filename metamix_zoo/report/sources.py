@@ -1,0 +1,102 @@
+"""Finding results in runs, folders of runs, zoo models and files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from metamix_zoo.errors import ZooError
+from metamix_zoo.files import Document, read_document
+from metamix_zoo.report.entry import Entry
+from metamix_zoo.zoo.checkpoint import CONFIG, HISTORY, RESULTS, WEIGHTS
+from metamix_zoo.zoo.hub import HubId, download
+from metamix_zoo.zoo.loading import locate
+from metamix_zoo.zoo.tensor_file import read_tensors
+
+
+class Collection:
+    """The usable results, and a line for each thing that was left out."""
+
+    def __init__(self, sources: Sequence[str | Path]) -> None:
+        self.entries: list[Entry] = []
+        self.left_out: list[str] = []
+        self._visited: set[Path] = set()
+        self._checksums: dict[Path, str] = {}
+        for source in sources:
+            home = locate(source)
+            path = home if isinstance(home, Path) else _fetch_benchmark(home)
+            if not path.is_dir():
+                self._add_file(path)
+            elif not self._add_folder(path):
+                raise ZooError(f"there are no runs or results in {path}")
+        if not self.entries:
+            reason = self.left_out[0] if self.left_out else "name a run or a results file"
+            raise ZooError(f"nothing to report: {reason}")
+
+    def _add_folder(self, folder: Path) -> bool:
+        """Whether there was a run or a results file in it, usable or not."""
+        if not self._is_first_visit(folder):
+            return True
+        is_model = (folder / WEIGHTS).is_file()
+        files = sorted((folder / RESULTS if is_model else folder).glob("*.json"))
+        # Elsewhere than in a run's own results, other programs' JSON is to be expected.
+        files = [path for path in files if is_model or _looks_like_results(path)]
+        for path in files:
+            try:
+                self._add_file(path)
+            except ZooError as error:
+                self.left_out.append(str(error))
+        if is_model:
+            if not files:
+                self.left_out.append(f"{folder} has no results; score it with `metamix-zoo eval`")
+            return True
+        inner = [path for path in sorted(folder.glob("[!.]*")) if path.is_dir()]
+        return any([*map(self._add_folder, inner), *files])
+
+    def _add_file(self, path: Path) -> None:
+        if not self._is_first_visit(path):
+            return
+        results = read_document(path)
+        home = path.absolute().parent
+        home = home.parent if home.name == RESULTS and not (home / HISTORY).is_file() else home
+        try:
+            entry = Entry.parse(path, results, _history(home, results["model"]))
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise ZooError(f"{path} is not a results file of `metamix-zoo eval`") from error
+        if (home / WEIGHTS).is_file() and results["model"].get("sha256") != self._checksum(home):
+            self.left_out.append(f"{path} is of other weights than its run's; score it again")
+        else:
+            self.entries.append(entry)
+
+    def _checksum(self, folder: Path) -> str:
+        if folder not in self._checksums:
+            self._checksums[folder] = read_tensors(folder / WEIGHTS)[1]["sha256"]
+        return self._checksums[folder]
+
+    def _is_first_visit(self, path: Path) -> bool:
+        is_new = path.resolve() not in self._visited
+        self._visited.add(path.resolve())
+        return is_new
+
+
+def _fetch_benchmark(source: HubId) -> Path:
+    """A published model's full results, with the history of the same commit cached beside them."""
+    commit = download(source, HISTORY).parent.name
+    return download(HubId(source.repo, commit), f"{RESULTS}/test-all.json")
+
+
+def _looks_like_results(path: Path) -> bool:
+    """By its start alone, so that a truncated file is reported rather than passed over."""
+    if path.name in (CONFIG, HISTORY) or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(4096)
+    return b'"by_corruption"' in start or (b'"format_version"' in start and b'"model"' in start)
+
+
+def _history(folder: Path, model: Document) -> Document | None:
+    """What training recorded, if it is of this very model."""
+    try:
+        history = read_document(folder / HISTORY)
+    except (ZooError, OSError):
+        return None  # the scores stand without their curves
+    same = all(key in model and history.get(key) == model[key] for key in ("recipe", "steps"))
+    return history if same else None

@@ -1,0 +1,272 @@
+"""Reports of one real result, and of edited copies whose figures the tests choose."""
+
+import base64
+import copy
+import csv
+import io
+import json
+import random
+import re
+import shutil
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+from markdown_it import MarkdownIt
+from PIL import Image
+
+import metamix_zoo
+from metamix_zoo.corruptions.names import TEST
+from metamix_zoo.report import curves, formats, gallery, sources
+from metamix_zoo.report.entry import Entry
+from metamix_zoo.report.grouping import group_entries
+from metamix_zoo.report.sources import Collection
+from metamix_zoo.report.table import make_tables
+from metamix_zoo.report.write import write_report
+from metamix_zoo.zoo.hub import HubId
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.links, self.texts = set(), [], []
+        self.feed(html.replace("<wbr>", ""))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, text):
+        self.texts.append(text)
+
+
+@pytest.fixture(scope="module")
+def real(_finished_run):
+    return metamix_zoo.evaluate(_finished_run, limit=6, severities="1,5", device="cpu", quiet=True)
+
+
+@pytest.fixture
+def edited(real):
+    """The real results with other values at paths such as "data/limit"."""
+
+    def edit(changes=None, seed=0):
+        results = copy.deepcopy(real)
+        for path, value in {"model/recipe/train/seed": seed, **(changes or {})}.items():
+            *parents, last = path.split("/")
+            target = results
+            for key in parents:
+                target = target[key]
+            target[last] = value
+        return results
+
+    return edit
+
+
+def save(path, results):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(results))
+    return path
+
+
+def grouped(*documents, histories=None):
+    histories = histories or [None] * len(documents)
+    paths = (Path(f"{number}.json") for number in range(len(documents)))
+    return group_entries(map(Entry.parse, paths, documents, histories))[0]
+
+
+def csv_rows(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def test_the_page_is_whole_by_itself(cli, finished_run, real, tmp_path):
+    save(finished_run / "results/test.json", real)
+    assert cli("report", finished_run).status == 0
+    page = Page((tmp_path / "report/report.html").read_text("utf-8"))
+    assert all(link.startswith(("data:", "#")) for link in page.links) and "script" not in page.tags
+    text = " ".join(page.texts)
+    for words in ("accuracy matrix", "corruption and severity", "forgetting over tasks"):
+        assert words in text
+    for words in ("mixer's m", "mixer's w", "Synthetic data", "sample of 6", "model.width=2"):
+        assert words in text
+    assert f"{real['robust']['task_il']:.2f}" in page.texts
+    strips = [link.partition(",")[2] for link in page.links if link.startswith("data:image/png")]
+    assert len({Image.open(io.BytesIO(base64.b64decode(png))).tobytes() for png in strips}) == 19
+
+
+def test_the_gallery_shows_what_corrupt_returns():
+    last_tile = np.array(Image.open(io.BytesIO(gallery.strip("fog"))))[:, -32:]
+    expected = metamix_zoo.corrupt(gallery.scene(), "fog", 5)[0].permute(1, 2, 0)
+    assert (last_tile == expected.numpy()).all()
+
+
+def test_means_and_spreads_match_numpy_in_any_order(edited):
+    generator = random.Random(0)
+    for _ in range(10):
+        scores = {
+            lr: [generator.uniform(0, 100) for _ in range(generator.randint(2, 5))]
+            for lr in (0.1, 0.2, 0.3)
+        }
+        documents = [
+            edited({"model/recipe/train/lr": lr, "robust/class_il": score}, seed)
+            for lr in scores
+            for seed, score in enumerate(scores[lr])
+        ]
+        documents += generator.sample(documents, 2)  # named twice, counted once
+        generator.shuffle(documents)
+        tables = make_tables(grouped(*documents))[:1]
+        rows = csv_rows(formats.comma_separated(tables))
+        ranked = sorted(scores, key=lambda lr: -np.mean(scores[lr]))
+        for lr, mean, spread in zip(ranked, rows[::2], rows[1::2], strict=True):
+            assert mean["method"] == f"metamix_der_synthetic.demo (train.lr={lr})"
+            assert int(mean["seeds"]) == len(scores[lr])
+            assert float(mean["robust"]) == pytest.approx(np.mean(scores[lr]), abs=1e-4)
+            assert float(spread["robust"]) == pytest.approx(np.std(scores[lr], ddof=1), abs=1e-4)
+        best = f"{np.mean(scores[ranked[0]]):.2f}"
+        assert re.findall(r"\*\*(.*?)\*\*", formats.markdown(tables)) == [best]
+        assert re.findall(r"\\textbf{(.*?)}", formats.latex(tables)) == [best]
+
+
+def test_tables_have_the_papers_columns(real):
+    tables = make_tables(grouped(real))
+    header = (
+        "Gauss Shot Impulse Defocus Glass Motion Zoom Snow Frost Fog Bright Contrast Elastic "
+        "Pixel JPEG Avg"
+    )
+    assert header.replace(" ", " | ") in formats.markdown(tables)
+    latex = formats.latex(tables)
+    assert header.replace(" ", " & ") in latex
+    assert r"\multicolumn{3}{c}{Noise}" in latex and r"\cmidrule(lr){4-6}" in latex
+    task_il = csv_rows(formats.comma_separated(tables))[1]
+    for name in TEST:
+        expected = real["by_corruption"][name]["task_il"]
+        assert float(task_il[name]) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"model/recipe/protocol": "in1k"},
+        {"model/recipe/learner/buffer_size": 3000},
+        {"model/trained_on/train_fingerprint": "other"},
+        {"model/steps": 5},
+        {"model": {"name": "ResNet"}},
+        {"corruptions/source": "released"},
+        {"corruptions/table": "64"},
+        {"corruptions/severities": [1]},
+        {"corruptions/names": ["fog"]},
+        {"corruptions/seed": 1},
+        {"data/name": "cifar10"},
+        {"data/split": "validation"},
+        {"data/fingerprint": "other"},
+        {"data/limit": None},
+        {"tasks": [[0, 1, 2], [3, 4, 5]]},
+        {"tasks": [[2, 3], [0, 1], [4, 5]]},
+    ],
+    ids=str,
+)
+def test_unlike_results_get_tables_and_captions_of_their_own(edited, change):
+    groups = grouped(edited(), edited(change, seed=1))
+    assert [len(group.rows) for group in groups] == [1, 1]
+    assert len({table.title + table.notes for table in make_tables(groups)}) == 4
+
+
+def test_seeds_that_shuffle_the_classes_are_one_row(edited):
+    shuffled = {"model/recipe/data/shuffle_classes": True}
+    (group,) = grouped(edited(shuffled), edited(shuffled | {"tasks": [[5, 0], [1, 3], [2, 4]]}, 1))
+    assert [len(row.entries) for row in group.rows] == [2]
+
+
+def test_in1k_figures_are_marked_in_every_format(edited):
+    results = edited({"model/recipe/protocol": "in1k", "data/name": "cifar100"})
+    for render in (formats.markdown, formats.comma_separated, formats.latex):
+        assert render(make_tables(grouped(results))).count("not comparable with published") == 2
+
+
+def test_curves_pool_the_seeds(edited):
+    matrices = [[[90], [50, 80], [60, 20, 70]], [[70], [50, 60], [40, 40, 70]]]
+    histories = [{"accuracy_matrix": {"class_il": matrix}} for matrix in matrices]
+    (row,) = grouped(edited(), edited(seed=1), histories=histories)[0].rows
+    assert curves.accuracy_matrix(row, "class_il") == [[80], [50, 70], [50, 30, 70]]
+    forgetting = curves.over_tasks(row, "class_il", "forgetting")
+    assert {task: point.mean for task, point in forgetting.items()} == {2: 30, 3: 35}
+    severity = curves.by_severity(row, "task_il")
+    robust = edited()["robust"]["task_il"]
+    assert (severity[1].mean + severity[5].mean) / 2 == pytest.approx(robust)
+
+
+def test_users_text_stays_text(cli, edited, tmp_path):
+    names = ["<script>x</script>", "=1+1", "a|b_c", "$x$ & 5% {", r"[a](b) *c* \d", "鳥\x1b[2J\n"]
+    for number, name in enumerate(names):
+        save(tmp_path / f"in/{number}.json", edited({"model": {"name": name}}))
+    (tmp_path / "in/[red]\x1b[2J.json").write_text('{"format_version": 1, "model"')
+    status, _, err = cli("report", "in")
+    assert status == 0 and r"[red]\x1b[2J.json is damaged" in err
+    files = {path.suffix: path.read_text("utf-8") for path in (tmp_path / "report").iterdir()}
+    shown = {*names[:-1], r"鳥\x1b[2J\n"}
+    for html in (files[".html"], MarkdownIt().enable("table").render(files[".md"])):
+        assert shown <= set(Page(html).texts) and not {"script", "em"} & Page(html).tags
+    assert {row["method"] for row in csv_rows(files[".csv"])} == shown - {"=1+1"} | {"'=1+1"}
+    for text in (r"a\textbar{}b\_c", r"\$x\$ \& 5\% \{", r"{[}a{]}(b) {*}c{*} \textbackslash{}d"):
+        assert f"\n{text} & 1 & " in files[".tex"]
+
+
+def test_foreign_models_of_one_name_are_not_seeds(edited):
+    (group,) = grouped(*(edited({"model": {"name": "Net"}, "clean/task_il": n}) for n in (1, 2)))
+    assert [row.label for row in group.rows] == ["Net (0.json)", "Net (1.json)"]
+
+
+def test_a_repeated_seed_is_counted_once_and_reported(edited):
+    again = edited({"model/sha256": "other"})
+    entries = [Entry.parse(Path("a"), edited(), None), Entry.parse(Path("b"), again, None)]
+    (group,), repeats = group_entries(entries)
+    assert len(group.rows[0].entries) == 1 and repeats == ["b repeats the settings and seed of a"]
+
+
+def test_results_are_found_with_or_without_their_weights(finished_run, edited, tmp_path):
+    good = save(finished_run / "results/good.json", edited())
+    save(finished_run / "results/stale.json", edited({"model/sha256": "0" * 64}))
+    for seed in (0, 1):
+        folder = save(tmp_path / f"saved/seed{seed}/test-all.json", edited(seed=seed)).parent
+        shutil.copy(finished_run / "training.json", folder)
+    save(tmp_path / "saved/package.json", {"name": "other"})
+    (tmp_path / "saved/loop").symlink_to(tmp_path)
+    found = Collection([tmp_path, good])
+    # The history that was copied beside seed 1 is seed 0's.
+    assert [entry.history is not None for entry in found.entries] == [True, True, False]
+    assert len(found.left_out) == 1 and "stale.json is of other weights" in found.left_out[0]
+
+
+def test_a_zoo_name_reports_its_bundled_or_published_results(finished_run, real, monkeypatch):
+    save(finished_run / "results/test-all.json", real)
+    monkeypatch.setattr(sources, "download", lambda _, file: finished_run / file)
+    for home in (finished_run, HubId("org/name")):
+        monkeypatch.setattr(sources, "locate", lambda _, home=home: home)
+        (entry,) = Collection(["metamix_der_cifar100"]).entries
+        assert entry.results == real and entry.history["finished"]
+
+
+def test_bad_sources_are_refused(refused, finished_run, edited, tmp_path):
+    (tmp_path / "empty").mkdir()
+    assert "no runs or results" in refused("report", "empty")
+    assert "empty/absent" in refused("report", "./empty/absent")
+    assert "metamix-zoo eval" in refused("report", finished_run)
+    assert "not a results file" in refused("report", finished_run / "config.json")
+    for change, words in [
+        ({"format_version": 99}, "upgrade"),
+        ({"robust/task_il": float("nan")}, "not a results file"),
+        ({"by_corruption/fog/by_severity": {}}, "not a results file"),
+        ({"model/sha256": "0" * 64}, "other weights"),
+    ]:
+        assert words in refused("report", save(finished_run / "results/a.json", edited(change)))
+    assert not (tmp_path / "report").exists()
+
+
+def test_only_an_earlier_report_is_replaced(refused, edited, tmp_path):
+    clean_only = {"corruptions/names": [], "robust": None, "by_corruption": {}}
+    source, out = save(tmp_path / "a.json", edited(clean_only)), tmp_path / "out"
+    first = write_report([source], out).read_bytes()
+    assert write_report([source], out).read_bytes() == first
+    (out / "tables.csv").write_text("mine")
+    assert "not from an earlier report" in refused("report", source, "--out", out)
+    assert (out / "tables.csv").read_text() == "mine"
