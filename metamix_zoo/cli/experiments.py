@@ -1,5 +1,78 @@
 """`sweep` and `report`."""
 
 from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
 
-COMMANDS: tuple[Callable[..., None], ...] = ()
+from typer import Argument, Exit, Option
+
+from metamix_zoo.cli.options import Assignments, DataDir, TimeLimit
+from metamix_zoo.errors import ZooError, printable
+from metamix_zoo.progress import Reporter
+from metamix_zoo.training.stopping import StopRequests
+
+
+def sweep(
+    patterns: Annotated[
+        list[str],
+        Argument(metavar="PATTERN...", help="Recipes, TOML files or patterns: '*_der_cifar100'."),
+    ],
+    seeds: Annotated[int, Option(min=1, max=1000, metavar="N", help="Seeds 0 to N - 1.")] = 1,
+    assignments: Assignments = None,
+    out: Annotated[Path, Option(help="The folder for the runs and their logs.")] = Path("runs"),
+    data_dir: DataDir = None,
+    time_limit: TimeLimit = None,
+    corruptions: Annotated[str, Option(help="As for `eval`.")] = "all",
+    limit: Annotated[int | None, Option(min=1, help="As for `eval`.")] = None,
+    per_gpu: Annotated[int | None, Option(min=1, help="Runs on each card. Default: 2.")] = None,
+    jobs: Annotated[int | None, Option(min=1, help="The most runs at a time.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say where each run stands.")] = False,
+    slurm: Annotated[bool, Option("--slurm", help="Submit a Slurm job for each run.")] = False,
+    sbatch: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=VALUE", help="An option of sbatch, such as partition=gpu."),
+    ] = None,
+) -> None:
+    """Train and score many recipes. The same command resumes."""
+    stop = StopRequests(time_limit)
+    if sbatch and not slurm:
+        raise ZooError("--sbatch needs --slurm")
+    if per_gpu and slurm:
+        raise ZooError("--per-gpu is for this machine; on Slurm each run is a job of its own")
+
+    from metamix_zoo.sweep.job import Options
+    from metamix_zoo.sweep.launch import Standing, run_here, run_on_slurm
+    from metamix_zoo.sweep.plan import plan
+    from metamix_zoo.sweep.slurm import sbatch_options
+
+    data_dir = data_dir and data_dir.expanduser().absolute()
+    options = Options(out.expanduser(), tuple(assignments or ()), data_dir, corruptions, limit)
+    planned = plan(patterns, seeds, options)
+    if slurm:
+        standing = run_on_slurm(planned, sbatch_options(sbatch or ()), jobs, time_limit, dry_run)
+    else:
+        standing = Standing.of(planned) if dry_run else run_here(planned, stop, per_gpu, jobs)
+    print(standing.summary())
+    if stop.signal:
+        raise Exit(128 + stop.signal)
+    if standing.failures:
+        raise ZooError(
+            f"{len(standing.failures)} of {len(planned)} runs failed; logs are in {options.logs}"
+        )
+
+
+def report(
+    sources: Annotated[
+        list[str],
+        Argument(metavar="RUN...", help="Runs, folders of runs, zoo names or results files."),
+    ],
+    out: Annotated[Path, Option(help="The folder for the page and the tables.")] = Path("report"),
+) -> None:
+    """Compare runs: an HTML page, and Markdown, CSV and LaTeX tables."""
+    from metamix_zoo.report.write import write_report
+
+    page = write_report(sources, out, Reporter().say)
+    print(printable(f"The report is {page}; its tables are beside it"))
+
+
+COMMANDS: tuple[Callable[..., None], ...] = (sweep, report)

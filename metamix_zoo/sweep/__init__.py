@@ -1,0 +1,1 @@
+"""Training and scoring many recipes, here or on Slurm."""

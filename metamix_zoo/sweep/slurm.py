@@ -1,0 +1,130 @@
+"""A sweep as a Slurm job array, through submitit."""
+
+import io
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Sequence
+from contextlib import redirect_stderr
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from metamix_zoo.errors import ZooError
+from metamix_zoo.files import Document, write_bytes
+from metamix_zoo.sweep.job import DONE, Job
+from metamix_zoo.sweep.pool import run_jobs
+from metamix_zoo.training.stopping import StopRequests
+
+_DEFAULTS = {"job_name": "metamix-zoo", "time": 240, "cpus_per_task": 4, "mem": "16G"}
+_OTHER_GPU_OPTIONS = {"gres", "gpus", "gpus_per_task"}
+_WARNING_SECONDS = 90
+_FEWEST_MINUTES = 4  # Slurm may warn a minute earlier than asked
+_MOST_TIMEOUTS = 100
+
+
+@dataclass(frozen=True)
+class SlurmTask:
+    """What runs on the node. Its progress is in the run's folder, so a requeue starts it anew."""
+
+    job: Job
+    deadline: float | None  # seconds since the epoch
+
+    def __call__(self) -> None:
+        from submitit import JobEnvironment
+
+        # submitit requeues the moment it is warned, so the warning is held until the run is saved.
+        warning = signal.Signals[f"SIG{JobEnvironment.USR_SIG}"]
+        warned: list[int] = []
+        requeue = signal.signal(warning, lambda number, _: warned.append(number))
+        # Slurm signals every process of the job, and this signal would end training unsaved.
+        ignore_warning = partial(signal.signal, warning, signal.SIG_IGN)
+        with StopRequests(None if self.deadline is None else self.deadline - time.time()) as stop:
+            failures = run_jobs(
+                [self.job], [{}], lambda: stop.requested or bool(warned), print, ignore_warning
+            )
+        signal.signal(warning, requeue)
+        if failures:
+            raise ZooError(failures[self.job.name])
+        if self.job.state() == DONE:
+            return
+        if warned:
+            signal.raise_signal(warning)
+        elif stop.signal:  # pre-empted, which Slurm requeues itself, or cancelled
+            raise SystemExit(128 + stop.signal)
+
+    def checkpoint(self) -> Any:
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+
+def sbatch_options(assignments: Sequence[str]) -> Document:
+    """The defaults, and `key=value` strings as typed after --sbatch."""
+    given: Document = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not key.strip("-") or not assignment.isprintable():
+            raise ZooError(f"--sbatch takes key=value, such as partition=gpu, not {assignment!r}")
+        given[key.lstrip("-").replace("-", "_")] = value if equals else True
+    gpu = {} if given.keys() & _OTHER_GPU_OPTIONS else {"gpus_per_node": 1}
+    options: Document = _DEFAULTS | gpu | given
+    if given.keys() & {"mem_per_cpu", "mem_per_gpu"}:
+        del options["mem"]
+    if options.get("gpus_per_node") == "0":
+        del options["gpus_per_node"]
+    if not str(options["time"]).isdecimal() or int(options["time"]) < _FEWEST_MINUTES:
+        raise ZooError(f"--sbatch time is a number of minutes, at least {_FEWEST_MINUTES}")
+    return options | {"time": int(options["time"])}
+
+
+def check_available() -> None:
+    if find_spec("submitit") is None:
+        raise ZooError("--slurm needs submitit: pip install 'metamix-zoo[slurm]'")
+    if not all(map(shutil.which, ("sbatch", "squeue", "srun"))):
+        raise ZooError("--slurm needs sbatch, squeue and srun on PATH; run it on a login node")
+
+
+def in_queue(jobs: Sequence[Job]) -> dict[str, str]:
+    """The Slurm id of each of these jobs that is waiting or running, by job name."""
+    ids = {job.name: _id_file(job).read_text() for job in jobs if _id_file(job).is_file()}
+    if not ids:
+        return {}
+    squeue = ["squeue", "--me", "--array", "--noheader", "--format=%i"]
+    listed = subprocess.run(squeue, capture_output=True, text=True)
+    if listed.returncode:
+        raise ZooError(f"squeue failed: {listed.stderr.strip()}")
+    return {name: number for name, number in ids.items() if number in listed.stdout.split()}
+
+
+def submit(
+    jobs: Sequence[Job], sbatch: Document, at_once: int | None, time_limit: float | None
+) -> dict[str, str]:
+    """The Slurm id of each job, by job name."""
+    from submitit import SlurmExecutor
+    from submitit.core.utils import FailedJobError
+
+    executor = SlurmExecutor(jobs[0].options.logs / "slurm", max_num_timeout=_MOST_TIMEOUTS)
+    executor.update_parameters(
+        time=sbatch["time"],
+        signal_delay_s=_WARNING_SECONDS,
+        array_parallelism=at_once or len(jobs),
+        stderr_to_stdout=True,
+        additional_parameters={"requeue": True, **sbatch},
+    )
+    deadline = None if time_limit is None else time.time() + time_limit
+    try:
+        with redirect_stderr(io.StringIO()):  # submitit echoes what its error repeats
+            submitted = executor.submit_array([SlurmTask(job, deadline) for job in jobs])
+    except FailedJobError as error:
+        raise ZooError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from error
+    for job, slurm_job in zip(jobs, submitted, strict=True):
+        write_bytes(_id_file(job), slurm_job.job_id.encode())
+    return {job.name: _id_file(job).read_text() for job in jobs}
+
+
+def _id_file(job: Job) -> Path:
+    return job.options.logs / "slurm" / f"{job.name}.id"
