@@ -1,10 +1,17 @@
-"""Which recipes have trained weights, and where those are. Imports no torch."""
+"""Which recipes have trained weights, and where those are. Imports no torch.
 
+An entry has the weights' `sha256` and timm's `pretrained_cfg`. Weights that are not bundled also
+have a Hub `repo` and a `revision`, which is a commit.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from metamix_zoo.errors import ZooError, unknown
-from metamix_zoo.files import Document, read_document
+from metamix_zoo.files import Document, read_document, replacing, write_document
 from metamix_zoo.recipe.parts import list_recipes
+from metamix_zoo.zoo.hub import HubId
 
 INDEX = Path(__file__).with_name("index.json")
 BUNDLED = Path(__file__).with_name("weights")
@@ -16,6 +23,24 @@ def read_index() -> dict[str, Document]:
     return read_document(INDEX)["models"]
 
 
+@contextmanager
+def replacing_index(models: dict[str, Document]) -> Iterator[None]:
+    """The new index is on disk before the body runs, and takes effect only if that succeeds."""
+    with replacing(INDEX) as partial:
+        write_document(partial, {"models": dict(sorted(models.items()))})
+        yield
+
+
+def bundled_folder(name: str) -> Path:
+    return BUNDLED / name
+
+
+def home_of(name: str) -> Path | HubId:
+    """Where the weights of NAME.TAG are."""
+    entry = read_index()[name]
+    return HubId(entry["repo"], entry["revision"]) if "repo" in entry else bundled_folder(name)
+
+
 def list_models() -> list[str]:
     """Every trained model as NAME.TAG."""
     return sorted(read_index())
@@ -23,13 +48,15 @@ def list_models() -> list[str]:
 
 def full_name(name: str) -> str | None:
     """The model that a name stands for. Without a tag, .paper weights come before .in1k ones."""
-    models = read_index()
-    candidates = [name, *(f"{name}.{tag}" for tag in _PREFERRED_TAGS)]
+    models = list_models()
+    tags = [*_PREFERRED_TAGS, *(model.partition(".")[2] for model in models)]
+    candidates = [name, *(f"{name}.{tag}" for tag in tags)]
     return next((candidate for candidate in candidates if candidate in models), None)
 
 
 def no_such_model(name: str) -> ZooError:
     if any(name in (recipe, recipe.partition(".")[0]) for recipe in list_recipes(unlisted=True)):
         return ZooError(f"{name} has no published weights; train it with: metamix-zoo train {name}")
-    models = list_models()
+    if not (models := list_models()):
+        return ZooError(f"there is no folder {name}, and the zoo has no model of that name")
     return unknown("model", name, models if "." in name else [m.partition(".")[0] for m in models])

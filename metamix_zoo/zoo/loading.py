@@ -1,32 +1,90 @@
-"""From a zoo name or a folder to a model."""
+"""From a zoo name, a folder or a Hub id to a model."""
 
 from collections.abc import Callable
 from pathlib import Path
 
 from metamix_zoo.errors import ZooError
-from metamix_zoo.zoo.checkpoint import load_model
-from metamix_zoo.zoo.index import BUNDLED, DEFAULT_MODEL, full_name, list_models, no_such_model
+from metamix_zoo.files import Document, read_document
+from metamix_zoo.zoo.checkpoint import CONFIG, HISTORY, MIXER, WEIGHTS, load_model
+from metamix_zoo.zoo.hub import HubId, download, parse_hub_id
+from metamix_zoo.zoo.index import (
+    DEFAULT_MODEL,
+    full_name,
+    home_of,
+    list_models,
+    no_such_model,
+    read_index,
+)
 from metamix_zoo.zoo.model import ZooModel
+from metamix_zoo.zoo.tensor_file import read_tensors
+
+Source = str | Path | HubId
 
 
-def create_model(name: str | Path = DEFAULT_MODEL) -> ZooModel:
-    """The trained model with this zoo name or in this folder: float32, in eval mode.
+def create_model(name: Source = DEFAULT_MODEL) -> ZooModel:
+    """The trained model with this zoo name, folder or Hub id: float32, in eval mode.
 
     It takes N x 3 x H x W floats in [0, 1], normalises them itself, and returns Class-IL logits.
     """
-    return load_model(locate(name))
+    home = locate(name)
+    model = load_model(home if isinstance(home, Path) else _fetch(home))
+    known = full_name(name) if isinstance(name, str) else None
+    if known and model.header["sha256"] != read_index()[known]["sha256"]:
+        raise ZooError(
+            f"{home} holds other weights than the zoo's index lists for {known}; "
+            "install metamix-zoo again"
+        )
+    return model
 
 
-def locate(name: str | Path) -> Path:
-    """The folder of a model. A zoo name wins over a folder of that name, which is ./NAME."""
+def read_config(name: Source) -> Document:
+    """A model's configuration, without its weights."""
+    home = locate(name)
+    return read_document(home / CONFIG if isinstance(home, Path) else download(home, CONFIG))
+
+
+def locate(name: Source) -> Path | HubId:
+    """A zoo name wins over a folder of that name, which is ./NAME; a folder, over a Hub id."""
+    if isinstance(name, HubId):
+        return name
     if isinstance(name, str) and (known := full_name(name)):
-        return BUNDLED / known
+        return home_of(known)
     path = Path(name).expanduser()
     if path.exists():
         return path
+    if isinstance(name, str) and (hub_id := parse_hub_id(name)):
+        # Beside a folder runs/, runs/typo is a mistake, and the Hub need not hear of it.
+        if hub_id.revision or not path.parent.is_dir():
+            return hub_id
+        raise ZooError(f"there is no folder {path}; for a Hub repo of that name, write {name}@main")
     if path.name != name:
         raise ZooError(f"there is no folder {path}")
     raise no_such_model(str(name))
+
+
+def _fetch(source: HubId) -> Path:
+    """All files come from one commit, even if the branch moves meanwhile."""
+    folder = download(source, CONFIG).parent
+    commit = HubId(source.repo, folder.name)
+
+    def fetch_checked(file: str, read: Callable[[Path], Document]) -> Document:
+        path = download(commit, file)
+        try:
+            return read(path)
+        except ZooError as error:
+            raise ZooError(
+                f"{error} (to renew the cached copy: hf download {commit.repo} {file} "
+                f"--revision {commit.revision} --force-download)"
+            ) from error
+
+    def read_header(path: Path) -> Document:
+        return read_tensors(path)[1]
+
+    fetch_checked(CONFIG, read_document)
+    if fetch_checked(WEIGHTS, read_header).get("has_mixer"):
+        fetch_checked(MIXER, read_header)
+    fetch_checked(HISTORY, read_document)
+    return folder
 
 
 def hub_entry_points() -> dict[str, Callable[..., ZooModel]]:
@@ -36,8 +94,7 @@ def hub_entry_points() -> dict[str, Callable[..., ZooModel]]:
 
 def _entry_point(name: str) -> Callable[..., ZooModel]:
     def load(*, pretrained: bool = True) -> ZooModel:
-        model = create_model(name)
-        return model if pretrained else ZooModel(model.config).eval()
+        return create_model(name) if pretrained else ZooModel(read_config(name)).eval()
 
     load.__name__ = load.__qualname__ = name
     load.__doc__ = (
