@@ -1,5 +1,84 @@
 """`publish`, `add`, `verify` and `export`."""
 
 from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
 
-COMMANDS: tuple[Callable[..., None], ...] = ()
+from typer import Argument, Option
+
+import metamix_zoo
+from metamix_zoo.cli.options import ModelName
+from metamix_zoo.errors import printable, unknown
+from metamix_zoo.zoo.index import DEFAULT_MODEL, home_of
+
+
+def publish(
+    run: Annotated[Path, Argument(metavar="RUN", help="A run folder.")],
+    repo: Annotated[str, Option(metavar="ORG/NAME", help="The Hub repo; created if need be.")],
+    public: Annotated[bool, Option("--public", help="Default: a private repo.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Print the card and the files; make no request.")
+    ] = False,
+) -> None:
+    """Upload a run's model, results and card to the Hugging Face Hub."""
+    from metamix_zoo.zoo.publishing import CARD, publish_files, repo_files
+    from metamix_zoo.zoo.release import collect
+
+    release = collect(run.expanduser())
+    files = repo_files(release, repo)
+    if dry_run:
+        print("\n".join(map(printable, files[CARD].decode().split("\n"))))
+    print(f"Files for the {'public' if public else 'private'} repo {repo}:")
+    for name, content in files.items():
+        print(f"{len(content):>12,} bytes  {printable(name)}")
+    for name in release.left_out:
+        print(f"Left out, as it holds no results of these weights: {printable(name)}")
+    if dry_run:
+        print("Dry run: nothing was uploaded.")
+    else:
+        print(f"Published {publish_files(files, repo, release.model.name, public=public)}")
+
+
+def add(
+    source: Annotated[
+        str, Argument(metavar="SOURCE", help="A Hub id to pin, or a finished run to bundle.")
+    ],
+    replace: Annotated[
+        bool, Option("--replace", help="Take the place of the model of the same name.")
+    ] = False,
+) -> None:
+    """Add a trained recipe to the zoo's index."""
+    from metamix_zoo.zoo.adding import add_model
+
+    name = add_model(source, replace=replace)
+    print(f"{name} is now {home_of(name)}")
+    print("To update README.md and MODEL_CARD.md: python -m metamix_zoo.zoo.cards")
+
+
+def verify(model: ModelName = DEFAULT_MODEL) -> None:
+    """Check a model's checksums, and that it gives its stored logits."""
+    from metamix_zoo.zoo.verifying import check_probe
+
+    loaded = metamix_zoo.create_model(model)
+    difference = check_probe(loaded)
+    print(f"{printable(loaded.name)} is whole: sha256 {loaded.header['sha256']}")
+    print(f"Its probe logits match the stored ones; the largest difference is {difference:.1e}")
+
+
+def export(
+    model: ModelName = DEFAULT_MODEL,
+    format: Annotated[str, Option(help="Only onnx.")] = "onnx",
+    out: Annotated[Path | None, Option(help="The file. Default: NAME.TAG.onnx.")] = None,
+) -> None:
+    """Write a model as one file, with its preprocessing and labels inside."""
+    if format != "onnx":
+        raise unknown("format", format, ["onnx"])
+    from metamix_zoo.zoo.exporting import export_onnx
+
+    loaded = metamix_zoo.create_model(model)
+    path = out or Path(f"{loaded.recipe.name}.onnx").name
+    export_onnx(loaded, Path(path).expanduser())
+    print(f"Wrote {path}; onnxruntime gives the same logits as torch")
+
+
+COMMANDS: tuple[Callable[..., None], ...] = (publish, add, verify, export)

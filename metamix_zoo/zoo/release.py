@@ -1,0 +1,70 @@
+"""What of a run is shared: an explicit list, so never the state, which holds training images."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath, PureWindowsPath
+
+from metamix_zoo.errors import ZooError
+from metamix_zoo.files import Document, read_document
+from metamix_zoo.recipe.compose import flatten, load_recipe
+from metamix_zoo.recipe.schema import Recipe
+from metamix_zoo.zoo.checkpoint import CONFIG, HISTORY, MIXER, RESULTS, WEIGHTS, load_model
+from metamix_zoo.zoo.model import ZooModel
+from metamix_zoo.zoo.verifying import check_probe
+
+OWN_DATA = "folder"
+
+
+@dataclass(frozen=True)
+class Release:
+    model: ZooModel
+    history: Document
+    results: dict[str, Document]
+    files: dict[str, bytes]
+    left_out: list[str]  # files under results/ that are not results of these weights
+
+
+def collect(run: Path) -> Release:
+    model = load_model(run)
+    check_probe(model)
+    history = read_document(run / HISTORY)
+    if history.get("steps") != model.header["steps"]:
+        raise ZooError(f"{run / HISTORY} is not of these weights; run the same `train` again")
+    candidates = [f"{RESULTS}/{path.name}" for path in sorted((run / RESULTS).glob("*.json"))]
+    results = {name: found for name in candidates if (found := _results_of(model, run / name))}
+    for name, document in {CONFIG: model.config, HISTORY: history, **results}.items():
+        for text in set(_strings(document)) - set(model.class_names):
+            if PurePosixPath(text).is_absolute() or PureWindowsPath(text).is_absolute():
+                raise ZooError(f"{run / name} holds the local path {text}, so it is not shared")
+    names = [CONFIG, WEIGHTS, *([MIXER] if model.mixer else []), HISTORY, *results]
+    files = {name: (run / name).read_bytes() for name in names}
+    return Release(model, history, results, files, [n for n in candidates if n not in results])
+
+
+def belongs_to_weights(name: str) -> bool:
+    """Whether a file left by an earlier release would mislead beside new weights."""
+    return name == MIXER or (name.startswith(f"{RESULTS}/") and name.endswith(".json"))
+
+
+def changed_settings(recipe: Recipe) -> Document:
+    """How a recipe differs from the one of its name, apart from the seed."""
+    own = flatten(recipe.to_document())
+    named = flatten(load_recipe(recipe.name, {"train.seed": recipe.train.seed}).to_document())
+    return {key: own.get(key) for key in named | own if own.get(key) != named.get(key)}
+
+
+def _results_of(model: ZooModel, path: Path) -> Document | None:
+    try:
+        document = read_document(path)
+    except ZooError:
+        return None
+    matches = flatten(document).get("model.sha256") == model.header["sha256"]
+    return document if matches and "clean" in document else None
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _strings(item)

@@ -1,0 +1,77 @@
+"""What every card says about a run: its figures, what they compare with, and its mixer."""
+
+import json
+import shlex
+from collections.abc import Sequence
+from statistics import mean, stdev
+
+from metamix_zoo.evaluation.scoring import SCENARIOS
+from metamix_zoo.evaluation.tables import percent
+from metamix_zoo.files import Document
+from metamix_zoo.recipe.schema import Recipe
+from metamix_zoo.zoo.release import changed_settings
+
+# Robust Class-IL and Task-IL accuracy in Tables 1 to 3 of Wang et al. (CVPR 2023), buffer 500.
+PAPER_FIGURES: dict[str, tuple[float | None, float]] = {
+    "none_der_cifar100": (0.82, 10.60),
+    "at_der_cifar100": (0.95, 10.19),
+    "ra_der_cifar100": (6.04, 26.75),
+    "deepaugment_der_cifar100": (1.25, 11.04),
+    "maxup_der_cifar100": (1.12, 10.98),
+    "augmix_der_cifar100": (22.98, 64.02),
+    "metamix_der_cifar100": (26.05, 66.43),
+    "none_der_miniimagenet": (None, 9.79),
+    "at_der_miniimagenet": (None, 9.28),
+    "ra_der_miniimagenet": (None, 18.47),
+    "deepaugment_der_miniimagenet": (None, 10.50),
+    "maxup_der_miniimagenet": (None, 10.30),
+    "augmix_der_miniimagenet": (None, 52.74),
+    "metamix_der_miniimagenet": (None, 55.32),
+}
+IN1K_CAVEAT = "ImageNet-pretrained: not comparable with published figures"
+
+
+def paper_figures(name: str) -> str:
+    figures = PAPER_FIGURES.get(name.partition(".")[0])
+    return " / ".join(map(percent, figures)) if figures else "-"
+
+
+def accuracy(scores: Sequence[Document]) -> str:
+    """Class-IL / Task-IL; of several seeds, the mean and the standard deviation."""
+    columns = ([score[scenario] for score in scores] for scenario in SCENARIOS)
+    return " / ".join(
+        percent(mean(column)) + (f" ± {percent(stdev(column))}" if len(column) > 1 else "")
+        for column in columns
+    )
+
+
+def caveat(recipe: Recipe) -> str:
+    """What must stand beside every figure of this recipe."""
+    if recipe.model.pretrained:
+        return IN1K_CAVEAT
+    if recipe.protocol != "paper" or changed_settings(recipe):
+        return "not the paper's protocol: not comparable with published figures"
+    return "the paper's protocol"
+
+
+def mixer_statement(history: Document) -> str | None:
+    """Which rule gave m, the share of the original image in a view, and where m went."""
+    max_m = history["recipe"]["augmentation"].get("max_m")
+    if max_m is None:
+        return None
+    rule = "the paper's printed rule" if max_m == 1 else "our bound; the paper prints 1"
+    statement = f"m is at most {max_m:g} ({rule})."
+    if logged := history["log"].get("m"):
+        statement += f" The logged m began at {logged[0]:.3f} and ended at {logged[-1]:.3f}."
+    return statement
+
+
+def setting_options(recipe: Recipe) -> list[str]:
+    """The --set options, quoted for a shell, that turn the recipe of this name into this one."""
+    changes = changed_settings(recipe).items()
+    return [f"--set {shlex.quote(f'{k}={_toml(v)}')}" for k, v in changes if v is not None]
+
+
+def _toml(value: object) -> str:
+    # JSON is TOML for these values, but for one control character that JSON leaves bare.
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
