@@ -1,0 +1,154 @@
+"""What the committed results show, and what they do not, as blocks of Markdown."""
+
+import re
+from statistics import mean
+
+from metamix_zoo.evaluation.scoring import SCENARIOS
+from metamix_zoo.evaluation.tables import percent
+from metamix_zoo.zoo.markdown import bullets, plain, table
+from metamix_zoo.zoo.records import Record
+from metamix_zoo.zoo.statements import (
+    accuracy,
+    caveat,
+    mixer_statement,
+    paper_figures,
+    setting_options,
+)
+
+_NO_RESULTS = "No full run has committed results."
+_GPU_NAME = re.compile("NVIDIA|Tesla|Quadro|GeForce|Instinct")
+_SEEDS_TO_SHOW_A_GAIN = 3
+
+
+def results_table(records: list[Record]) -> str:
+    if not records:
+        return _NO_RESULTS
+    rows = []
+    for label, runs in _by_recipe(records).items():
+        recipe = runs[0].recipe
+        paper = paper_figures(recipe.name)
+        if paper != "-" and recipe.augmentation["name"] not in ("augmix", "metamix"):
+            paper += " (disputed)"
+        rows.append(
+            [
+                label,
+                next((run.weights for run in runs if run.weights), "-"),
+                str(len(runs)),
+                accuracy([run.results["clean"] for run in runs]),
+                accuracy([run.results["robust"] for run in runs]),
+                caveat(recipe),
+                paper,
+            ]
+        )
+    header = ["Recipe", "Weights", "Seeds", "Clean", "Robust", "Note", "The paper's robust"]
+    return (
+        "Accuracy in % on the whole test set, as Class-IL / Task-IL. Robust is the mean over 15 "
+        f"generated corruptions at 5 severities.\n\n{table(header, rows)}"
+    )
+
+
+def runs_table(records: list[Record]) -> str:
+    rows = [
+        [
+            f"[{_label(run)}]({run.file})",
+            str(run.recipe.train.seed),
+            percent(run.history["metrics"]["class_il"]["forgetting"]),
+            caveat(run.recipe),
+            f"{run.history['seconds'] / 60:.0f} min",
+            "; ".join(
+                f"{plain(used['device'])}, {used['precision']}, threads: {used['threads']}"
+                for used in run.history["hardware"]
+            ),
+        ]
+        for run in records
+    ]
+    header = ["Run", "Seed", "Class-IL forgetting, clean", "Note", "Training", "Hardware"]
+    return table(header, rows) if rows else _NO_RESULTS
+
+
+def mixers(records: list[Record]) -> str:
+    lines = [
+        f"{_label(run)}, seed {run.recipe.train.seed}: {statement}"
+        for run in records
+        if (statement := mixer_statement(run.history))
+    ]
+    for pairs in _against_augmix(records):
+        first = pairs[0][0]
+        gains = " / ".join(f"{mean(_gains(pairs, scenario)):+.2f}" for scenario in SCENARIOS)
+        lines.append(
+            f"{_label(first)} minus fixed AugMix: {gains} points of robust Class-IL / Task-IL "
+            f"accuracy (paired seeds: {len(pairs)}; {caveat(first.recipe)})."
+        )
+    return bullets(lines) or "No MetaMix run has committed results."
+
+
+def baselines(records: list[Record]) -> str:
+    lines = [
+        f"{label} keeps {accuracy([run.results['robust'] for run in runs])} under corruption, of "
+        f"{accuracy([run.results['clean'] for run in runs])} clean ({caveat(runs[0].recipe)})."
+        for label, runs in _by_recipe(records).items()
+        if runs[0].recipe.augmentation["name"] == "none"
+    ]
+    return bullets(lines) or "No run without augmentation has committed results."
+
+
+def unmeasured(records: list[Record]) -> str:
+    recipes = [run.recipe for run in records]
+    devices = [
+        used["device"]
+        for run in records
+        for used in [*run.history["hardware"], run.results["hardware"]]
+    ]
+    single = [label for label, runs in _by_recipe(records).items() if len(runs) == 1]
+    which = "Every recipe" if len(single) == len(records) else f"Each of {', '.join(single)}"
+    mixer_wins = any(
+        len(pairs) >= _SEEDS_TO_SHOW_A_GAIN
+        and all(gain > 0 for scenario in SCENARIOS for gain in _gains(pairs, scenario))
+        for pairs in _against_augmix(records)
+    )
+    holds = {
+        "No `.paper` run has been made, so no figure here confirms or refutes the paper's.": all(
+            recipe.protocol != "paper" for recipe in recipes
+        ),
+        "None of these runs was trained or scored on a GPU.": not any(
+            map(_GPU_NAME.search, devices)
+        ),
+        "No run used the real miniImageNet.": all(
+            recipe.data.name != "miniimagenet" for recipe in recipes
+        ),
+        "No figure uses the released CIFAR-C arrays; all corruptions are generated.": True,
+        f"{which} has one seed, so the spread between seeds is unknown.": bool(single),
+        "It has not been shown that the learned mixer beats fixed AugMix. That takes a gain in "
+        f"both scenarios on each of at least {_SEEDS_TO_SHOW_A_GAIN} paired seeds.": not mixer_wins,
+    }
+    return bullets(statement for statement, is_so in holds.items() if is_so)
+
+
+def _label(run: Record) -> str:
+    return " ".join([f"`{run.recipe.name}`", *map(plain, setting_options(run.recipe))])
+
+
+def _by_recipe(records: list[Record]) -> dict[str, list[Record]]:
+    groups: dict[str, list[Record]] = {}
+    for run in records:
+        groups.setdefault(_label(run), []).append(run)
+    return groups
+
+
+def _against_augmix(records: list[Record]) -> list[list[tuple[Record, Record]]]:
+    """For each MetaMix recipe, its runs beside those that differ only in using AugMix."""
+
+    def rest(run: Record) -> object:
+        return {**run.history["recipe"], "augmentation": None}
+
+    controls = [run for run in records if run.recipe.augmentation["name"] == "augmix"]
+    comparisons = (
+        [(run, control) for run in runs for control in controls if rest(run) == rest(control)]
+        for runs in _by_recipe(records).values()
+        if runs[0].recipe.augmentation["name"] == "metamix"
+    )
+    return [pairs for pairs in comparisons if pairs]
+
+
+def _gains(pairs: list[tuple[Record, Record]], scenario: str) -> list[float]:
+    return [a.results["robust"][scenario] - b.results["robust"][scenario] for a, b in pairs]
