@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from metamix_zoo.corruptions.generate import corrupt
     from metamix_zoo.errors import ZooError
     from metamix_zoo.evaluation.evaluate import evaluate
+    from metamix_zoo.extension.extend import extend
+    from metamix_zoo.prediction import predict
     from metamix_zoo.recipe.compose import load_recipe
     from metamix_zoo.recipe.parts import list_recipes
     from metamix_zoo.training.trainer import train
@@ -20,9 +22,11 @@ _HOMES = {
     "corrupt": "corruptions.generate",
     "create_model": "zoo.loading",
     "evaluate": "evaluation.evaluate",
+    "extend": "extension.extend",
     "list_models": "zoo.index",
     "list_recipes": "recipe.parts",
     "load_recipe": "recipe.compose",
+    "predict": "prediction",
     "train": "training.trainer",
 }
 __all__ = [
@@ -30,9 +34,11 @@ __all__ = [
     "corrupt",
     "create_model",
     "evaluate",
+    "extend",
     "list_models",
     "list_recipes",
     "load_recipe",
+    "predict",
     "train",
 ]
 

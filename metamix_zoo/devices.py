@@ -17,6 +17,8 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
         raise ZooError(f"unknown device {str(name)!r}; use auto, cpu, cuda or cuda:N")
     if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
         raise ZooError(f"there is no device {name}: torch sees {torch.cuda.device_count()} GPUs")
+    if kind == "cuda" and number:  # streams and graphs belong to the current device
+        torch.cuda.set_device(int(number))
     return torch.device(name)
 
 
@@ -38,6 +40,7 @@ def describe_hardware(device: torch.device, precision: torch.dtype) -> Document:
         name = str(torch.cpu.get_capabilities().get("cpu_name") or platform.machine())
     return {
         "device": name,
+        "gpu": device.type == "cuda",
         "threads": torch.get_num_threads(),
         "precision": str(precision).removeprefix("torch."),
         "torch": str(torch.__version__),

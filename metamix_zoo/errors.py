@@ -17,8 +17,3 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> ZooError:
         return ZooError(f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?")
     shown = ", ".join(choices[:20]) + (", ..." if len(choices) > 20 else "")
     return ZooError(f"unknown {kind} {name!r}; choose from {shown}")
-
-
-def printable(text: str) -> str:
-    """`text` on one line, with the control characters that a terminal would obey spelled out."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +16,16 @@ PARTIAL_SUFFIX = ".partial"
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that replaces `path` once it is whole and on disk."""
+def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` once it is whole and, if `durable`, on disk."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
     try:
         yield partial
-        with partial.open("rb+") as written:
-            os.fsync(written.fileno())
+        if durable:
+            with partial.open("rb+") as written:
+                os.fsync(written.fileno())
         partial.replace(path)
     except OSError as error:
         raise ZooError(f"cannot write {path}: {error.strerror or error}") from error
@@ -45,12 +46,14 @@ def _is_stream(path: Path) -> bool:
     return path.is_char_device() or path.is_fifo()
 
 
+def writing(path: Path) -> AbstractContextManager[Path]:
+    """Like `replacing`, but a pipe or a terminal is written to as it is."""
+    return nullcontext(path) if _is_stream(path) else replacing(path)
+
+
 def write_bytes(path: Path, content: bytes) -> None:
-    if _is_stream(path):  # /dev/stdout must not be replaced
-        path.write_bytes(content)
-        return
-    with replacing(path) as partial:
-        partial.write_bytes(content)
+    with writing(path) as target:
+        target.write_bytes(content)
 
 
 def write_document(path: Path, document: Document) -> None:

@@ -20,6 +20,10 @@ def _scramble(x: Tensor) -> Tensor:
     return x.bitwise_xor_(x >> 15)
 
 
+def label_salt(label: str | int) -> int:
+    return zlib.crc32(str(label).encode())
+
+
 class Random:
     """One random stream for each element of `key`. Draws have shape `(*key.shape, *shape)`."""
 
@@ -29,11 +33,11 @@ class Random:
 
     @classmethod
     def from_seed(cls, seed: int, device: torch.device | str = "cpu") -> "Random":
-        return cls(torch.tensor(zlib.crc32(str(seed).encode()), device=device))
+        return cls(torch.tensor(label_salt(seed), device=device))
 
     def fork(self, label: str | int | Tensor) -> "Random":
         """An independent stream for `label`, or one for each element of an int64 tensor."""
-        salt = label & _LOW_32 if isinstance(label, Tensor) else zlib.crc32(str(label).encode())
+        salt = label & _LOW_32 if isinstance(label, Tensor) else label_salt(label)
         return Random(_scramble(_scramble(self.key ^ 0x9E3779B9) ^ salt))
 
     def bits(self, *shape: int) -> Tensor:

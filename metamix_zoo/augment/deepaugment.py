@@ -29,7 +29,7 @@ class DeepAugment(Augmentation):
         x = (images[chosen] - mean) / std
         for _ in range(_BLOCKS):
             x = x + strength * noise_block(x, random)
-        return images.index_copy(0, chosen, x * std + mean)
+        return images.index_copy(0, chosen, (x * std + mean).to(images.dtype))
 
 
 def noise_block(x: Tensor, random: Random) -> Tensor:
@@ -46,13 +46,13 @@ def _norm(x: Tensor) -> Tensor:
 
 
 def _pointwise(x: Tensor, outputs: int, random: Random) -> Tensor:
-    weights = random.uniform(len(x), outputs, x.shape[1]) - 0.5
+    weights = random.uniform(len(x), outputs, x.shape[1]).to(x.dtype) - 0.5
     return (weights @ x.flatten(2)).unflatten(2, x.shape[2:])
 
 
 def _spatial(x: Tensor, random: Random) -> Tensor:
     """For each image, a 1 x 1 convolution or, as often, a 3 x 3 one of dilation 1, 2 or 3."""
-    weights = random.uniform(len(x), _GROUP_WIDTH, _GROUP_WIDTH, 3, 3) - 0.5
+    weights = random.uniform(len(x), _GROUP_WIDTH, _GROUP_WIDTH, 3, 3).to(x.dtype) - 0.5
     dilations = (random.integers(6, len(x)) - 2).clamp(min=0)
     for dilation in range(4):
         x = update_rows(dilations == dilation, partial(_convolve, dilation=dilation), x, weights)

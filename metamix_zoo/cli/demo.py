@@ -23,6 +23,7 @@ def demo(
 
     from metamix_zoo.evaluation.results import file_name
     from metamix_zoo.evaluation.tables import SCENARIO_TITLES, figures_table, percent
+    from metamix_zoo.report.write import write_report
     from metamix_zoo.zoo.checkpoint import RESULTS
 
     columns = {
@@ -39,6 +40,7 @@ def demo(
         results = metamix_zoo.evaluate(run.folder, device=device)
         write_document(run.folder / RESULTS / file_name(results), results)
         table.add_row(label, *(percent(results[kind][key]) for kind, key in columns.values()))
+    report = write_report([out / recipe for recipe in _RECIPES.values()], out / "report")
     print_table(table)
     print("Robust: the mean of 15 corruptions x 5 severities. The data is synthetic, so these")
-    print(f"figures say nothing about real images. The runs and their results are in {out}")
+    print(f"figures say nothing about real images. The report is {report}")

@@ -6,17 +6,15 @@ from typing import Annotated
 from typer import Option
 
 import metamix_zoo
-from metamix_zoo.cli.options import DataDir, Device, ModelName, Quiet
+from metamix_zoo.cli.options import Corruptions, DataDir, Device, ModelName, Quiet, Severities
 from metamix_zoo.files import check_writable, write_document
 from metamix_zoo.zoo.index import DEFAULT_MODEL, full_name
 
 
 def evaluate(
     model: ModelName = DEFAULT_MODEL,
-    corruptions: Annotated[
-        str, Option(help="all, validation, none, or families and names, such as noise,fog.")
-    ] = "all",
-    severities: Annotated[str, Option(help="all, or such as 3, 1,3,5 or 1-3.")] = "all",
+    corruptions: Corruptions = "all",
+    severities: Severities = "all",
     data_dir: DataDir = None,
     released_dir: Annotated[
         Path | None, Option(help="Use the released CIFAR-C arrays in this folder.")

@@ -1,14 +1,14 @@
 """`sweep` and `report`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from metamix_zoo.cli.options import Assignments, DataDir, TimeLimit
-from metamix_zoo.errors import ZooError, printable
+from metamix_zoo.errors import ZooError
 from metamix_zoo.progress import Reporter
+from metamix_zoo.text import printable
 from metamix_zoo.training.stopping import StopRequests
 
 
@@ -73,6 +73,3 @@ def report(
 
     page = write_report(sources, out, Reporter().say)
     print(printable(f"The report is {page}; its tables are beside it"))
-
-
-COMMANDS: tuple[Callable[..., None], ...] = (sweep, report)

@@ -8,17 +8,35 @@ from typing import Annotated, Any
 import typer
 
 from metamix_zoo import __version__
-from metamix_zoo.cli import demo, evaluate, experiments, recipes, sharing, train
-from metamix_zoo.errors import ZooError, printable
+from metamix_zoo.cli import (
+    corrupt,
+    demo,
+    evaluate,
+    experiments,
+    extend,
+    predict,
+    recipes,
+    sharing,
+    train,
+)
+from metamix_zoo.errors import ZooError
+from metamix_zoo.text import printable
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command("list")(recipes.list_command)
 app.command()(recipes.show)
 app.command()(train.train)
 app.command("eval")(evaluate.evaluate)
+app.command()(predict.predict)
+app.command()(extend.extend)
+app.command()(corrupt.corrupt)
+app.command()(experiments.sweep)
+app.command()(experiments.report)
+app.command()(sharing.publish)
+app.command()(sharing.add)
+app.command()(sharing.verify)
+app.command()(sharing.export)
 app.command()(demo.demo)
-for command in (*experiments.COMMANDS, *sharing.COMMANDS):
-    app.command()(command)
 
 # typer does not export the base of its usage errors, whose home differs between its versions.
 _UsageError: Any = typer.BadParameter.__base__

@@ -17,6 +17,10 @@ Seed = Annotated[int | None, Option(help="Short for --set train.seed=N.", metava
 DataDir = Annotated[
     Path | None, Option(help="Where the data is. Default: $METAMIX_ZOO_DATA, else the Hub.")
 ]
+Corruptions = Annotated[
+    str, Option(help="all, validation, none, or families and names, such as noise,fog.")
+]
+Severities = Annotated[str, Option(help="all, or such as 3, 1,3,5 or 1-3.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 TimeLimit = Annotated[
     float | None, Option(min=0, metavar="SECONDS", help="Save and pause after this long.")

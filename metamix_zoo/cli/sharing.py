@@ -1,6 +1,5 @@
 """`publish`, `add`, `verify` and `export`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +7,8 @@ from typer import Argument, Option
 
 import metamix_zoo
 from metamix_zoo.cli.options import ModelName
-from metamix_zoo.errors import printable, unknown
+from metamix_zoo.errors import unknown
+from metamix_zoo.text import printable
 from metamix_zoo.zoo.index import DEFAULT_MODEL, home_of
 
 
@@ -79,6 +79,3 @@ def export(
     path = out or Path(f"{loaded.recipe.name}.onnx").name
     export_onnx(loaded, Path(path).expanduser())
     print(f"Wrote {path}; onnxruntime gives the same logits as torch")
-
-
-COMMANDS: tuple[Callable[..., None], ...] = (publish, add, verify, export)

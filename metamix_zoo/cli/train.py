@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import metamix_zoo
 from metamix_zoo.cli.options import (
@@ -12,15 +12,24 @@ from metamix_zoo.cli.options import (
     Device,
     MaxSteps,
     Quiet,
-    RecipeName,
     Seed,
     TimeLimit,
 )
+from metamix_zoo.errors import ZooError
 from metamix_zoo.recipe.compose import load_recipe, parse_overrides
+from metamix_zoo.recipe.parts import is_recipe_name
+
+_FOLDER_RECIPE = "metamix_plus_folder"
 
 
 def train(
-    recipe: RecipeName,
+    recipe: Annotated[
+        str,
+        Argument(
+            metavar="RECIPE",
+            help="A name from `list`, a TOML file from `show`, or a folder of class folders.",
+        ),
+    ],
     data_dir: DataDir = None,
     out: Annotated[
         Path | None, Option(help="The run's folder. Default: runs/RECIPE-seedN.")
@@ -36,9 +45,19 @@ def train(
     compile: Annotated[
         bool | None, Option(help="Compile the step. Default: on a GPU only.")
     ] = None,
+    tensorboard: Annotated[
+        bool, Option("--tensorboard", help="Also log to RUN/tensorboard.")
+    ] = False,
     quiet: Quiet = False,
 ) -> None:
     """Train a recipe. The same command resumes the run."""
+    if Path(recipe).expanduser().is_dir() and not is_recipe_name(recipe):
+        if data_dir is not None or (Path(recipe) / "config.json").is_file():
+            raise ZooError(
+                f"{recipe} is a folder; to resume a run repeat its command, and to train on your "
+                "images give their folder either as RECIPE or as --data-dir"
+            )
+        recipe, data_dir = _FOLDER_RECIPE, Path(recipe)
     settings = load_recipe(recipe, parse_overrides(assignments or [], seed))
     metamix_zoo.train(
         settings,
@@ -49,5 +68,6 @@ def train(
         time_limit=time_limit,
         keep_tasks=keep_tasks,
         compile=compile,
+        tensorboard=tensorboard,
         quiet=quiet,
     )

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -19,15 +19,19 @@ def cache_folder() -> Path:
     return Path(os.environ.get("METAMIX_ZOO_CACHE") or default).expanduser()
 
 
+def stamp(file: Path) -> str:
+    """Changes whenever the file does."""
+    status = file.stat()
+    return f"{file.absolute()} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
 def cached_images(
-    sources: Sequence[Path], count: int, size: int, decode: Callable[[], Iterable[np.ndarray]]
+    sources: Iterable[str], count: int, size: int, decode: Callable[[], Iterable[np.ndarray]]
 ) -> Tensor:
-    """The `count` images that `decode` yields. It runs again only when a source file changes."""
+    """The `count` images that `decode` yields. It runs again only when `sources` change."""
     key = hashlib.sha256(f"{_DECODER_VERSION} {count} {size}".encode())
     for source in sources:
-        status = source.stat()
-        stamp = (str(source.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        key.update(ascii(stamp).encode())
+        key.update(ascii(source).encode())
     path = cache_folder() / f"{key.hexdigest()[:32]}.uint8"
     shape = (count, 3, size, size)
     if not path.is_file() or path.stat().st_size != np.prod(shape):

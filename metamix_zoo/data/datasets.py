@@ -4,11 +4,14 @@ import os
 from pathlib import Path
 
 from metamix_zoo.data.folders import read_class_folders, subfolders
+from metamix_zoo.data.own import read_own_folder
 from metamix_zoo.data.pickles import read_batches, read_entries
 from metamix_zoo.data.sources import SOURCES, Source
 from metamix_zoo.data.split import Dataset, Split
 from metamix_zoo.data.synthetic import synthetic_dataset
 from metamix_zoo.errors import ZooError, unknown
+from metamix_zoo.recipe.parts import part, parts
+from metamix_zoo.recipe.schema import OWN_DATA
 
 _Found = tuple[tuple[str, ...], Split, Split]
 _MISSPELT_ON_THE_HUB = {"cra": "crab"}
@@ -18,10 +21,14 @@ def load_dataset(name: str, data_dir: Path | str | None = None, size: int | None
     """From `data_dir`, else from $METAMIX_ZOO_DATA, else from the Hub."""
     if name == "synthetic":
         return synthetic_dataset()
-    if name not in SOURCES:
-        raise unknown("data set", name, [*SOURCES, "synthetic"])
-    source = SOURCES[name]
     given = data_dir or os.environ.get("METAMIX_ZOO_DATA")
+    if name == OWN_DATA:
+        if not given:
+            raise ZooError("name the folder of class folders with --data-dir")
+        return read_own_folder(given, size or part("data", name)["data"]["size"]).as_dataset()
+    if name not in SOURCES:
+        raise unknown("data set", name, parts("data"))
+    source = SOURCES[name]
     folder = Path(given).expanduser() if given else _download(name, source)
     if not folder.is_dir():
         raise ZooError(f"the data folder {folder} does not exist")

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from metamix_zoo.data.cache import cached_images
+from metamix_zoo.data.cache import cached_images, stamp
 from metamix_zoo.data.images import read_image
 from metamix_zoo.data.split import Split
 from metamix_zoo.errors import ZooError
@@ -27,22 +27,34 @@ def _is_clutter(name: str) -> bool:
 
 def image_files(folder: Path) -> Iterator[Path]:
     """The images below a folder, in a fixed order, without hidden files and other clutter."""
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if _is_clutter(entry.name):
-            continue
-        if entry.is_dir():
-            yield from image_files(Path(entry))
-        elif Path(entry.name).suffix.lower() in IMAGE_SUFFIXES:
-            yield Path(entry)
+    for parent, folders, files in os.walk(folder, onerror=_raise, followlinks=True):
+        here = Path(parent).resolve()
+        # A link to a folder above would never end.
+        folders[:] = sorted(
+            name
+            for name in folders
+            if not _is_clutter(name) and not here.is_relative_to((here / name).resolve())
+        )
+        files.sort()
+        yield from (Path(parent, name) for name in files if is_image_name(name))
+
+
+def is_image_name(name: str) -> bool:
+    return not _is_clutter(name) and name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
+
+
+def _raise(error: OSError) -> None:
+    raise error
 
 
 def subfolders(folder: Path) -> dict[str, Path]:
     """By name, in Unicode's composed form: macOS spells accents differently from other systems."""
-    found = {
-        unicodedata.normalize("NFC", path.name): path
-        for path in folder.iterdir()
-        if path.is_dir() and not _is_clutter(path.name)
-    }
+    found: dict[str, Path] = {}
+    for path in folder.iterdir():
+        if path.is_dir() and not _is_clutter(path.name):
+            name = unicodedata.normalize("NFC", os.fsencode(path.name).decode(errors="replace"))
+            if found.setdefault(name, path) != path:
+                raise ZooError(f"{folder} has two folders named {name!r}; merge them")
     return dict(sorted(found.items()))
 
 
@@ -61,7 +73,7 @@ def read_class_folders(folder: Path, classes: Sequence[str], size: int) -> Split
             raise ZooError(f"class {name!r} has no images in {present[name]}")
         files += found
         labels += [label] * len(found)
-    images = cached_images(files, len(files), size, lambda: decode_files(files, size))
+    images = cached_images(map(stamp, files), len(files), size, lambda: decode_files(files, size))
     return Split(images, torch.tensor(labels))
 
 

@@ -30,7 +30,9 @@ def read_image(source: Path | bytes, size: int | None = None, name: str = "") ->
     except Image.DecompressionBombError as error:
         raise ZooError(f"{name} has more than {PIXEL_LIMIT:,} pixels") from error
     except (OSError, SyntaxError, ValueError) as error:
-        reason = "it is not an image" if isinstance(error, Image.UnidentifiedImageError) else error
+        reason = getattr(error, "strerror", None) or error
+        if isinstance(error, Image.UnidentifiedImageError):
+            reason = "it is damaged, or in a format that Pillow does not read, such as HEIC"
         raise ZooError(f"cannot read {name}: {reason}") from error
     if size and image.size != (size, size):
         image = image.resize((size, size), Image.Resampling.BILINEAR)

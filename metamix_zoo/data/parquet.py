@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
-from metamix_zoo.data.cache import cached_images
+from metamix_zoo.data.cache import cached_images, stamp
 from metamix_zoo.data.images import read_image
 from metamix_zoo.data.split import Split
 from metamix_zoo.errors import ZooError
@@ -36,7 +36,9 @@ def read_parquet(
                 "class names; is it another data set?"
             ) from error
     all_labels = torch.from_numpy(np.concatenate(labels)).long()
-    images = cached_images(files, len(all_labels), size, lambda: _decode(files, image_column, size))
+    images = cached_images(
+        map(stamp, files), len(all_labels), size, lambda: _decode(files, image_column, size)
+    )
     return Split(images, all_labels), names
 
 

@@ -13,17 +13,28 @@ from torch import Tensor
 class Split:
     images: Tensor  # N x 3 x H x W, uint8
     labels: Tensor  # N, int64
+    subset: Tensor | None = None  # the rows that belong to it, if it shares its arrays
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self.rows)
+
+    @property
+    def rows(self) -> Tensor:
+        return torch.arange(len(self.labels)) if self.subset is None else self.subset
 
     @cached_property
-    def _digests(self) -> np.ndarray:
+    def digests(self) -> np.ndarray:
+        """A hash of the pixels and the label of each of `rows`."""
+        images, labels = self.images.numpy(), self.labels.tolist()
         digests = [
-            hashlib.sha256(image.tobytes() + label.to_bytes(4, "little")).digest()[:16]
-            for image, label in zip(self.images.numpy(), self.labels.tolist(), strict=True)
+            hashlib.sha256(images[row].tobytes() + labels[row].to_bytes(4, "little")).digest()[:16]
+            for row in self.rows.tolist()
         ]
         return np.array(digests, dtype="S16")
+
+    def without(self, digests: np.ndarray) -> "Split":
+        kept = torch.from_numpy(~np.isin(self.digests, digests))
+        return self if kept.all() else Split(self.images, self.labels, self.rows[kept])
 
     @cached_property
     def order(self) -> Tensor:
@@ -31,12 +42,12 @@ class Split:
 
         So any layout of the same data gives the same run, and any prefix is a balanced sample.
         """
-        by_content = torch.from_numpy(np.argsort(self._digests, kind="stable"))
+        by_content = self.rows[np.argsort(self.digests, kind="stable")]
         return by_content[rank_in_class(self.labels[by_content]).argsort(stable=True)]
 
     @property
     def fingerprint(self) -> str:
-        return hashlib.sha256(np.sort(self._digests).tobytes()).hexdigest()[:16]
+        return hashlib.sha256(np.sort(self.digests).tobytes()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -67,6 +78,9 @@ class Selection:
     @property
     def labels(self) -> Tensor:
         return self.split.labels[self.rows]
+
+    def as_split(self) -> Split:
+        return Split(self.split.images, self.split.labels, self.rows)
 
     def of_classes(self, classes: list[int]) -> "Selection":
         return self[torch.isin(self.labels, torch.tensor(classes))]

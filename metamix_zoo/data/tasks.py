@@ -1,5 +1,6 @@
 """The task map: which classes are learned together, and in which order."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
@@ -43,6 +44,7 @@ def check_task_map(tasks: Sequence[Sequence[int | str]], classes: Sequence[str])
 
     def class_id(entry: int | str) -> int:
         if isinstance(entry, str):
+            entry = unicodedata.normalize("NFC", entry)
             if entry not in ids:
                 raise unknown("class", entry, classes)
             return ids[entry]

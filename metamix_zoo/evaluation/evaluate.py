@@ -64,9 +64,8 @@ def evaluate(
         create_model(model) if isinstance(model, str | Path) else model, device, precision
     )
     kept = kept_models(subject.stored) if backward_transfer else None
-    data = subject.load_data(dataset, data_dir)
+    data, split, images = subject.load_data(dataset, data_dir, split)
     task_map = subject.task_map(data, tasks)
-    split, images = subject.images(data, split)
     if released_dir and split != "test":
         raise ZooError("the released arrays are of the test set; add --split test")
     released = (

@@ -20,9 +20,11 @@ from metamix_zoo.models.inference import FoldedNetwork
 from metamix_zoo.recipe.compose import load_recipe
 from metamix_zoo.zoo.checkpoint import HISTORY, is_as_stored
 from metamix_zoo.zoo.model import ZooModel
+from metamix_zoo.zoo.model_data import scoring_data, training_data
 
 Tasks = int | Sequence[int] | Sequence[Sequence[int | str]]
 
+_SPLITS = ("auto", "test", "validation")
 _PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 
 
@@ -45,15 +47,30 @@ class Subject:
                 model = copy.deepcopy(model).to(self.device, self.precision)
         self.model = model
 
-    def load_data(self, name: str | None, data_dir: Path | str | None) -> Dataset:
+    def load_data(
+        self, name: str | None, data_dir: Path | str | None, split: str
+    ) -> tuple[Dataset, str, Selection]:
+        """The data set, and the name and images of the split to score.
+
+        `auto` is the validation split of a run that held one out, else the test set.
+        """
+        if split not in _SPLITS:
+            raise unknown("split", split, _SPLITS)
+        held = self.zoo.recipe.data.validation if self.zoo else 0
+        if split == "validation" and not held:
+            raise ZooError("this model held no images out; train with --set data.validation=0.1")
         if self.zoo is None:
             if name is None:
                 raise ZooError("name the data set to score this model on, such as 'cifar100'")
-            return load_dataset(name, data_dir)
-        data = self.zoo.recipe.data
-        if name not in (None, data.name):
-            raise ZooError(f"{self.zoo.name} learned {data.name}, so it cannot score on {name}")
-        return load_dataset(data.name, data_dir, data.size)
+            dataset = load_dataset(name, data_dir)
+        elif name not in (None, learned := self.zoo.recipe.data.name):
+            raise ZooError(f"{self.zoo.name} learned {learned}, so it cannot score on {name}")
+        elif held and split != "test":
+            dataset = training_data(self.zoo, data_dir)
+            return dataset, "validation", hold_out(everything(dataset.train), held)[1]
+        else:
+            dataset = scoring_data(self.zoo, data_dir)
+        return dataset, "test", everything(dataset.test)
 
     def task_map(self, dataset: Dataset, tasks: Tasks | None) -> TaskMap:
         if tasks is None and self.zoo:
@@ -67,21 +84,6 @@ class Subject:
         if sizes := [size for size in tasks if isinstance(size, int)]:
             return build_task_map(dataset.classes, sizes)
         return check_task_map([t for t in tasks if not isinstance(t, int)], dataset.classes)
-
-    def images(self, dataset: Dataset, split: str) -> tuple[str, Selection]:
-        """`auto` is the validation split of a run that held one out, else the test set."""
-        held = self.zoo.recipe.data.validation if self.zoo else 0
-        if split not in ("auto", "test", "validation"):
-            raise unknown("split", split, ("auto", "test", "validation"))
-        if split == "test" or (split == "auto" and not held):
-            return "test", everything(dataset.test)
-        if not self.zoo or not held:
-            raise ZooError("this model held no images out; train with --set data.validation=0.1")
-        if dataset.train.fingerprint != self.zoo.config["data"]["train_fingerprint"]:
-            raise ZooError(
-                "the model was trained on other data, so its held-out images are unknown"
-            )
-        return "validation", hold_out(everything(dataset.train), held)[1]
 
     def classifier(self, tasks: TaskMap, mean: PerChannel, std: PerChannel) -> Classifier:
         if self.zoo and (mean, std) != (0, 1):

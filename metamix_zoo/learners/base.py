@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from metamix_zoo.augment.base import Batch, Outcome
 from metamix_zoo.augment.crop import crop_and_flip
+from metamix_zoo.data.split import Selection
 from metamix_zoo.learners.buffer import Reservoir
 from metamix_zoo.learners.optimizer import Optimizer
 from metamix_zoo.models.resnet import ResNet18
@@ -41,6 +42,24 @@ class Learner(nn.Module):
     ) -> tuple[Tensor, Outcome]:
         """Learn from one batch of raw stream images. Returns the loss and `augment`'s outcome."""
         raise NotImplementedError
+
+    def begin_task(self, classes: list[int]) -> None:
+        """Called outside the step with the stream's classes; again when a run resumes."""
+        self.model.seen[classes] = True
+
+    def end_task(self, images: Selection) -> None:
+        """Called outside the step, with the task's training images, before it is scored."""
+
+    def classes_added(self, known: int) -> None:
+        """The state is that of a run with `known` classes; anything for the others is zero."""
+
+    def rebuild(self, images: Selection, offered: int, random: Random) -> None:
+        """Make up for the lost state of a trained network, from all that it trained on."""
+        slots = torch.arange(self.buffer.capacity) % len(images)
+        sample = images[random.permutation(len(images))[slots]]
+        self.buffer.get_buffer("images").copy_(sample.images)
+        self.buffer.get_buffer("labels").copy_(sample.labels)
+        self.buffer.offered.fill_(max(offered, self.buffer.capacity))
 
     def crop(self, images: Tensor, random: Random) -> Tensor:
         return crop_and_flip(images, self.crop_padding, random)

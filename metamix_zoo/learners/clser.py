@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from metamix_zoo.augment.base import Batch, Outcome
+from metamix_zoo.data.split import Selection
 from metamix_zoo.learners.base import Augment, Learner
 from metamix_zoo.models.resnet import ResNet18
 from metamix_zoo.randomness import Random
@@ -52,6 +53,10 @@ class ComplementaryLearningSystem(Learner):
         self.buffer.offer(random.fork("offer"), images=images, labels=labels)
         self._average(random.fork("average"))
         return loss, outcome
+
+    def rebuild(self, images: Selection, offered: int, random: Random) -> None:
+        super().rebuild(images, offered, random)
+        self.updates.fill_(offered)  # long past the warm-up of the averages
 
     def _targets(self, images: Tensor, labels: Tensor) -> Tensor:
         """For each image, the logits of the averaged network that is surer of its label."""

@@ -5,7 +5,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from metamix_zoo.augment.base import Batch, Outcome
+from metamix_zoo.data.split import Selection
 from metamix_zoo.learners.base import Augment, Learner
+from metamix_zoo.models.inference import FoldedNetwork
 from metamix_zoo.models.resnet import ResNet18
 from metamix_zoo.randomness import Random
 from metamix_zoo.recipe.schema import TrainSettings
@@ -44,3 +46,15 @@ class DarkExperienceReplay(Learner):
             random.fork("offer"), images=images, labels=labels, logits=stream_logits.detach()
         )
         return loss, outcome
+
+    def classes_added(self, known: int) -> None:
+        # A head that had these classes all along would have ranked them last.
+        logits = self.buffer.get_buffer("logits")
+        logits[:, known:] = logits[:, :known].amin(1, keepdim=True)
+
+    @torch.no_grad()
+    def rebuild(self, images: Selection, offered: int, random: Random) -> None:
+        super().rebuild(images, offered, random)
+        stored = self.buffer.get_buffer("images")
+        features = FoldedNetwork(self.network, stored.device).features(stored)
+        self.buffer.get_buffer("logits").copy_(self.network.fc(features))

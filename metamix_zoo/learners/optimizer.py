@@ -13,7 +13,7 @@ class Optimizer(nn.Module):
     def __init__(self, network: nn.Module, settings: TrainSettings) -> None:
         super().__init__()
         self.adaptive = settings.optimizer == "adamw"
-        self.weight_decay = settings.weight_decay
+        self.weight_decay, self.head_lr_factor = settings.weight_decay, settings.head_lr_factor
         self.register_buffer("lr", torch.tensor(settings.lr))
         self.names = [name.replace(".", "_") for name, _ in network.named_parameters()]
         if self.adaptive:
@@ -25,18 +25,25 @@ class Optimizer(nn.Module):
     def descend(self, network: nn.Module, loss: Tensor) -> None:
         parameters: list[Tensor] = list(network.parameters())
         gradients = list(torch.autograd.grad(loss, parameters))
+        body, head = slice(-2), slice(-2, None)
         with torch.no_grad():
-            if self.adaptive:
-                self._adamw(parameters, gradients)
-                return
-            for parameter, gradient in zip(parameters, gradients, strict=True):
-                if self.weight_decay:
-                    gradient = gradient + self.weight_decay * parameter
-                parameter.addcmul_(gradient, self.lr, value=-1)
+            for part, lr in ((body, self.lr), (head, self.lr * self.head_lr_factor)):
+                if self.adaptive:
+                    self._adamw(self.names[part], parameters[part], gradients[part], lr)
+                else:
+                    self._sgd(parameters[part], gradients[part], lr)
 
-    def _adamw(self, parameters: list[Tensor], gradients: list[Tensor]) -> None:
+    def _sgd(self, parameters: list[Tensor], gradients: list[Tensor], lr: Tensor) -> None:
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            if self.weight_decay:
+                gradient = gradient + self.weight_decay * parameter
+            parameter.addcmul_(gradient, lr, value=-1)
+
+    def _adamw(
+        self, names: list[str], parameters: list[Tensor], gradients: list[Tensor], lr: Tensor
+    ) -> None:
         means, squares, steps = (
-            [getattr(self, f"{kind}_{name}") for name in self.names]
+            [getattr(self, f"{kind}_{name}") for name in names]
             for kind in ("mean", "square", "step")
         )
         compiling = torch.compiler.is_compiling()
@@ -60,7 +67,7 @@ class Optimizer(nn.Module):
             amsgrad=False,
             beta1=0.9,
             beta2=0.999,
-            lr=self.lr,
+            lr=lr,
             weight_decay=self.weight_decay,
             eps=1e-8,
             maximize=False,

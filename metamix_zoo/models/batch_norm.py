@@ -41,7 +41,7 @@ class GroupedBatchNorm(nn.BatchNorm2d):
     def _normalise_at_once(self, x: Tensor, sizes: tuple[int, ...]) -> Tensor:
         """The same, as arithmetic that compiles to one reduction however many groups there are."""
         unit = math.gcd(*sizes)
-        units = x.float().unflatten(0, (-1, unit))
+        units = x.to(self.weight.dtype).unflatten(0, (-1, unit))
         variance, mean = torch.var_mean(units, (1, 3, 4), correction=0)
         spans = [size // unit for size in sizes]
         if max(spans) > 1:

@@ -45,8 +45,11 @@ class FoldedNetwork:
 
     @torch.inference_mode()
     def __call__(self, images: Tensor) -> Tensor:
-        features = torch.cat([self._features(chunk) for chunk in images.split(self.chunk)])
-        return F.linear(features, self.head, self.bias)
+        return F.linear(self.features(images), self.head, self.bias)
+
+    @torch.inference_mode()
+    def features(self, images: Tensor) -> Tensor:
+        return torch.cat([self._features(chunk) for chunk in images.split(self.chunk)])
 
     def _features(self, images: Tensor) -> Tensor:
         x = self.maxpool(self.stem(self.preprocess(images / 255).to(self.precision))).relu_()

@@ -1,5 +1,7 @@
 """ResNet-18 with timm's parameter names, and its preprocessing inside."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -106,10 +108,11 @@ class ResNet18(nn.Module):
 
     def forward_head(self, feature_maps: Tensor, pre_logits: bool = False) -> Tensor:
         # Unlike mean(), this pooling keeps the gradient channels-last all the way back.
-        features = F.avg_pool2d(feature_maps, tuple(feature_maps.shape[2:])).flatten(1)
+        features = F.avg_pool2d(feature_maps, tuple(feature_maps.shape[2:]))
+        features = features.flatten(1).to(self.conv1.weight.dtype)
         if pre_logits:
             return features
-        logits = self.fc(features.to(self.fc.weight.dtype))
+        logits = self.fc(features)
         return logits if self.training else logits.masked_fill(~self.seen, -torch.inf)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -124,8 +127,8 @@ class ResNet18(nn.Module):
         """
         self.grouping.sizes, self.grouping.track = sizes, track
         reduced = self.precision != torch.float32
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=reduced):
+        with torch.autocast(images.device.type, self.precision) if reduced else nullcontext():
             feature_maps = self.forward_features(images)
-        self.grouping.sizes = ()
-        features = self.forward_head(feature_maps, pre_logits=True).float()
+        self.grouping.sizes, self.grouping.track = (), True
+        features = self.forward_head(feature_maps, pre_logits=True)
         return features, self.fc(features)

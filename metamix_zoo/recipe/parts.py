@@ -41,3 +41,8 @@ def list_recipes(*, unlisted: bool = False) -> list[str]:
         if unlisted or parts("data")[data].get("listed", True)
         for protocol in parts("data")[data]["protocols"]
     ]
+
+
+def is_recipe_name(name: str) -> bool:
+    """With or without its tag."""
+    return any(name in (known, known.partition(".")[0]) for known in list_recipes(unlisted=True))

@@ -7,6 +7,8 @@ from typing import Any
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import FORMAT_VERSION, Document
 
+OWN_DATA = "folder"  # the data set name of users' own images
+
 # A number of tasks, the number of classes in each, or the names of the classes in each.
 TaskLayout = int | list[int] | list[list[str]]
 
@@ -33,10 +35,12 @@ class ModelSettings:
 class TrainSettings:
     seed: int
     epochs: int
+    min_task_steps: int
     batch_size: int
     crop_padding: int
     optimizer: str
     lr: float
+    head_lr_factor: float
     weight_decay: float
     lr_drops: list[int]
     precision: str

@@ -2,14 +2,14 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterable, Sequence
 
-from metamix_zoo.errors import printable
 from metamix_zoo.evaluation.tables import SCENARIO_TITLES, percent
 from metamix_zoo.report.captions import heading
 from metamix_zoo.report.entry import CLEAN, CORRUPTIONS, ROBUST
 from metamix_zoo.report.table import LEGEND, Cell, Table, column_title
+from metamix_zoo.text import printable, spreadsheet_text
+from metamix_zoo.zoo.markdown import plain
 
 # How each file starts, which is how a later report knows that it may replace the file.
 SIGNATURE = "Written by metamix-zoo report"
@@ -35,13 +35,13 @@ _LATEX_ESCAPES = str.maketrans(
 def markdown(tables: Sequence[Table]) -> str:
     lines = [MARKDOWN_START, "", LEGEND]
     for table in tables:
-        lines += ["", f"## Table {table.number}. {_markdown_text(table.title)}", ""]
-        lines += [_markdown_text(table.notes), ""]
+        lines += ["", f"## Table {table.number}. {plain(table.title)}", ""]
+        lines += [plain(table.notes), ""]
         rows = [["Method", "Seeds", *map(column_title, table.columns)]]
         rows.append(["---"] + ["--:"] * (len(table.columns) + 1))
         for row in table.group.rows:
             cells = (figure(cell, "**{}**", " ± {}") for cell in table.cells(row))
-            rows.append([_markdown_text(row.label), str(len(row.entries)), *cells])
+            rows.append([plain(row.label), str(len(row.entries)), *cells])
         lines += [f"| {' | '.join(row)} |" for row in rows]
     return "\n".join(lines) + "\n"
 
@@ -54,7 +54,11 @@ def comma_separated(tables: Sequence[Table]) -> str:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow([*CSV_START.split(","), *columns, "notes"])
     for table in tables:
-        start = [table.number, _csv_text(heading(table.group)), SCENARIO_TITLES[table.scenario]]
+        start = [
+            table.number,
+            spreadsheet_text(heading(table.group)),
+            SCENARIO_TITLES[table.scenario],
+        ]
         for row in table.group.rows:
             scores = {column: row.score(table.scenario, column) for column in table.columns}
             statistics: dict[str, dict[str, float | None]] = {
@@ -64,8 +68,10 @@ def comma_separated(tables: Sequence[Table]) -> str:
                 statistics["sd"] = {column: score.spread for column, score in scores.items()}
             for statistic, values in statistics.items():
                 figures = (percent(values[c], 4) if c in values else "" for c in columns)
-                method = _csv_text(row.label), len(row.entries)
-                writer.writerow([*start, *method, statistic, *figures, _csv_text(table.notes)])
+                method = spreadsheet_text(row.label), len(row.entries)
+                writer.writerow(
+                    [*start, *method, statistic, *figures, spreadsheet_text(table.notes)]
+                )
     return text.getvalue()
 
 
@@ -104,16 +110,6 @@ def figure(cell: Cell, best: str, spread: str) -> str:
     if cell.estimate.spread is None:
         return mean
     return mean + spread.format(percent(cell.estimate.spread))
-
-
-def _markdown_text(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|$&~#@]|:(?=\S)", r"\\\g<0>", printable(text))
-
-
-def _csv_text(text: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
-    text = printable(text)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def _latex_text(text: str) -> str:

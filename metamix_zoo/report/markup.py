@@ -4,7 +4,7 @@ import base64
 import html
 from collections.abc import Iterable
 
-from metamix_zoo.errors import printable
+from metamix_zoo.text import printable
 
 _VOID = ("img", "meta", "link", "wbr")
 

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from metamix_zoo.errors import ZooError, printable
+from metamix_zoo.errors import ZooError
 from metamix_zoo.files import check_writable, write_bytes
 from metamix_zoo.report import formats
 from metamix_zoo.report.grouping import group_entries
 from metamix_zoo.report.page import PAGE_START, page
 from metamix_zoo.report.sources import Collection
 from metamix_zoo.report.table import make_tables
+from metamix_zoo.text import printable
 
 PAGE = "report.html"
 _TABLE_FILES = {

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from metamix_zoo.errors import printable
 from metamix_zoo.files import Document
 from metamix_zoo.progress import Reporter
 from metamix_zoo.sweep import slurm
 from metamix_zoo.sweep.job import DONE, Job
 from metamix_zoo.sweep.pool import run_jobs
 from metamix_zoo.sweep.slots import local_slots
+from metamix_zoo.text import printable
 from metamix_zoo.training.stopping import StopRequests
 
 

@@ -9,9 +9,9 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from metamix_zoo.errors import printable
 from metamix_zoo.sweep.job import Job
 from metamix_zoo.sweep.slots import Slot
+from metamix_zoo.text import printable
 
 _POLL_SECONDS = 0.05
 _INTERRUPTED = (-signal.SIGTERM, -signal.SIGINT, 128 + signal.SIGINT)

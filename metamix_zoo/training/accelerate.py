@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from metamix_zoo.randomness import label_salt
 from metamix_zoo.training.step import TrainingStep
 
 Step = Callable[[Tensor, Tensor], None]
@@ -15,6 +16,7 @@ _WARM_UP_STEPS = 3
 
 def compile_step(step: TrainingStep, backend: str | Callable = "inductor") -> Step:
     """One graph for the whole step: augmentation, backward passes, optimiser and buffer."""
+    torch.compiler.assume_constant_result(label_salt)
     compiled = torch.compile(step, fullgraph=True, dynamic=False, backend=backend)
 
     def run(images: Tensor, labels: Tensor) -> None:

@@ -7,7 +7,7 @@ from math import ceil
 import torch
 from torch import Tensor
 
-from metamix_zoo.data.split import Dataset, everything, hold_out, rank_in_class
+from metamix_zoo.data.split import Dataset, Selection, everything, hold_out, rank_in_class
 from metamix_zoo.data.tasks import TaskMap, build_task_map
 from metamix_zoo.errors import ZooError
 from metamix_zoo.randomness import Random
@@ -17,37 +17,50 @@ _LR_DROP = 0.1
 
 
 class Curriculum:
-    def __init__(self, recipe: Recipe, dataset: Dataset) -> None:
-        self.settings = recipe.train
+    """A run goes through lessons: one for each task or, if it extends another run, a single one
+    with all of its training images, which ends with the last task."""
+
+    def __init__(self, recipe: Recipe, dataset: Dataset, *, extends: bool = False) -> None:
+        self.settings = settings = recipe.train
         self.dataset = dataset
-        shuffle_seed = recipe.train.seed if recipe.data.shuffle_classes else None
+        shuffle_seed = settings.seed if recipe.data.shuffle_classes else None
         self.tasks: TaskMap = build_task_map(dataset.classes, recipe.data.tasks, shuffle_seed)
         train, validation = hold_out(everything(dataset.train), recipe.data.validation)
         if recipe.data.train_per_class:
             train = train[rank_in_class(train.labels) < recipe.data.train_per_class]
         self.scored_split = "validation" if recipe.data.validation else "test"
         self.scored = validation if recipe.data.validation else everything(dataset.test)
-        self._rows = [train.of_classes(task).rows for task in self.tasks]
-        for number, rows in enumerate(self._rows, 1):
-            if not len(rows):
-                raise ZooError(f"task {number} has no training images")
-        self._epoch_steps = [ceil(len(rows) / self.settings.batch_size) for rows in self._rows]
-        self.task_ends = list(accumulate(n * self.settings.epochs for n in self._epoch_steps))
-        self.total_steps = self.task_ends[-1]
+        self.lessons: list[Selection] = (
+            [train] if extends else [train.of_classes(task) for task in self.tasks]
+        )
+        self.first_task = len(self.tasks) - len(self.lessons)
+        if not extends:
+            present = set(train.labels.tolist())
+            for missing in (c for task in self.tasks for c in task if c not in present):
+                raise ZooError(f"class {dataset.classes[missing]!r} has no images to train on")
+        self._epoch_steps = [ceil(len(lesson) / settings.batch_size) for lesson in self.lessons]
+        self.lesson_ends = list(
+            accumulate(
+                steps * max(settings.epochs, ceil(settings.min_task_steps / steps))
+                for steps in self._epoch_steps
+            )
+        )
+        self.total_steps = self.lesson_ends[-1]
 
-    def tasks_done(self, steps: int) -> int:
-        """The number of whole tasks in so many steps, which is also the task of the next step."""
-        return bisect_right(self.task_ends, steps)
+    def lessons_done(self, steps: int) -> int:
+        """The number of whole lessons in so many steps, which is the lesson of the next step."""
+        return bisect_right(self.lesson_ends, steps)
 
     def rest_of_epoch(self, step: int) -> tuple[Tensor, float]:
         """The training rows of each step from `step` to its epoch's end, and the learning rate."""
-        task = self.tasks_done(step)
-        start = self.task_ends[task - 1] if task else 0
-        epoch, done = divmod(step - start, self._epoch_steps[task])
-        rows = self._rows[task]
-        random = Random.from_seed(self.settings.seed).fork(f"task {task} epoch {epoch}")
+        lesson = self.lessons_done(step)
+        start = self.lesson_ends[lesson - 1] if lesson else 0
+        epoch, done = divmod(step - start, self._epoch_steps[lesson])
+        rows = self.lessons[lesson].rows
+        stream = f"task {self.first_task + lesson} epoch {epoch}"
+        order = Random.from_seed(self.settings.seed).fork(stream).permutation(len(rows))
         # Shapes are fixed, so the last batch is filled up from the start of the epoch.
-        positions = torch.arange(self._epoch_steps[task] * self.settings.batch_size) % len(rows)
-        batches = rows[random.permutation(len(rows))[positions]].view(-1, self.settings.batch_size)
+        positions = torch.arange(self._epoch_steps[lesson] * self.settings.batch_size) % len(rows)
+        batches = rows[order[positions]].view(-1, self.settings.batch_size)
         drops = sum(epoch >= drop for drop in self.settings.lr_drops)
         return batches[done:], self.settings.lr * _LR_DROP**drops

@@ -3,18 +3,14 @@
 from math import isfinite
 from pathlib import Path
 
-import torch
-
 from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.metrics import summarise
 from metamix_zoo.evaluation.scoring import SCENARIOS, batches, score
 from metamix_zoo.files import Document, write_document
 from metamix_zoo.models.inference import FoldedNetwork
-from metamix_zoo.models.pretrained import load_backbone, new_network
-from metamix_zoo.recipe.schema import Recipe
-from metamix_zoo.training.curriculum import Curriculum
+from metamix_zoo.training.plan import Plan
 from metamix_zoo.training.run_folder import STATE
-from metamix_zoo.training.step import TrainingStep
+from metamix_zoo.training.step import new_step
 from metamix_zoo.zoo.checkpoint import HISTORY, assemble, save_model, stored_weights, task_folder
 from metamix_zoo.zoo.tensor_file import read_tensors, write_tensors
 
@@ -22,29 +18,23 @@ _SCORING_BATCH = 512
 
 
 class Run:
-    def __init__(
-        self, folder: Path, recipe: Recipe, config: Document, curriculum: Curriculum
-    ) -> None:
+    def __init__(self, folder: Path, plan: Plan) -> None:
         """The run as it was last saved in `folder`, or a new one."""
+        recipe, config, curriculum = plan.recipe, plan.config, plan.curriculum
         self.folder, self.config, self.curriculum = folder, config, curriculum
         resumes = (folder / STATE).exists()
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(recipe.train.seed)
-            network = new_network(recipe, config["num_classes"])
-            if recipe.model.pretrained and not resumes:
-                load_backbone(network, recipe.model.pretrained)
-            self.step = TrainingStep(recipe, network)
+        self.step = new_step(recipe, config["num_classes"]) if resumes else plan.first_state()
         self.history: Document = {
             "name": recipe.name,
             "recipe": config["recipe"],
             "data": config["data"],
             "steps": 0,
             "total_steps": curriculum.total_steps,
-            "task_ends": curriculum.task_ends,
+            "task_ends": curriculum.lesson_ends,
             "seconds": 0.0,
             "hardware": [],
             "scored_on": curriculum.scored_split,
-            "accuracy_matrix": {scenario: [] for scenario in SCENARIOS},
+            "accuracy_matrix": {name: list(plan.earlier_rows.get(name, [])) for name in SCENARIOS},
             "log": {name: [] for name in ("step", *self.step.logged_names)},
         }
         self.saved_steps: int | None = None
@@ -56,23 +46,25 @@ class Run:
             self.history = header["history"]
             self.saved_steps = self.steps
         else:
-            self.step.learner.model.seen.fill_(False)
-            self.meet_task(0)
+            self.begin_lesson()
+            if plan.kept:
+                plan.kept.write(folder)
 
     @property
     def steps(self) -> int:
         return self.history["steps"]
 
     @property
-    def tasks_scored(self) -> int:
-        return len(self.history["accuracy_matrix"][SCENARIOS[0]])
+    def tasks_done(self) -> int:
+        return self.curriculum.first_task + self.curriculum.lessons_done(self.steps)
 
     @property
     def finished(self) -> bool:
-        return self.tasks_scored == len(self.curriculum.tasks)
+        return self.steps == self.curriculum.total_steps
 
-    def meet_task(self, task: int) -> None:
-        self.step.learner.model.seen[self.curriculum.tasks[task]] = True
+    def begin_lesson(self) -> None:
+        lesson = self.curriculum.lessons[self.curriculum.lessons_done(self.steps)]
+        self.step.learner.begin_task(lesson.labels.unique().tolist())
 
     def flush_log(self) -> Document:
         """Move the means since the last flush from the device to the history."""
@@ -89,11 +81,13 @@ class Run:
             log[name].append(value)
         return entry
 
-    def score_task(self) -> None:
+    def end_lesson(self) -> None:
         """Add a row to the accuracy matrix, from the weights as they would be stored."""
         self._check_finite()
+        lesson = self.curriculum.lessons[self.curriculum.lessons_done(self.steps) - 1]
+        self.step.learner.end_task(lesson)
         device = self.step.count.device
-        tasks = self.curriculum.tasks[: self.tasks_scored + 1]
+        tasks = self.curriculum.tasks[: self.tasks_done]
         model = assemble(self.config, stored_weights(self.step.learner.model))
         images = self.curriculum.scored.of_classes([c for task in tasks for c in task])
         if len(images):
@@ -105,7 +99,7 @@ class Run:
             matrix.append(by_task[scenario])
 
     def keep_task(self) -> None:
-        self._save_model(task_folder(self.folder, self.tasks_scored - 1))
+        self._save_model(task_folder(self.folder, self.tasks_done - 1))
 
     def save(self) -> None:
         """The state goes first: all the other files can be written again from it."""

@@ -61,7 +61,7 @@ def claim(folder: Path, recipe: Recipe, config: Document) -> Iterator[None]:
             write_document(folder / CONFIG, config)
         elif read_document(folder / CONFIG) != config:
             raise ZooError(
-                f"{folder} holds a run on other data; pass the data that it began with, or "
+                f"{folder} holds a run on other data; pass what it began with, or "
                 "choose another folder with --out"
             )
         for left_by_a_kill in folder.rglob(f".*{PARTIAL_SUFFIX}"):

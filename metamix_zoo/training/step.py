@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from metamix_zoo.augment.base import Augmentation, Batch, Outcome
 from metamix_zoo.files import Document
 from metamix_zoo.learners.base import Learner
+from metamix_zoo.models.pretrained import new_network
 from metamix_zoo.models.resnet import ResNet18
 from metamix_zoo.randomness import Random
 from metamix_zoo.recipe.schema import Recipe
@@ -49,6 +51,19 @@ class TrainingStep(nn.Module):
             if isinstance(module, ResNet18):
                 module.precision = precision
         return self.to(device)
+
+
+def new_step(
+    recipe: Recipe, num_classes: int, prepare: Callable[[ResNet18], object] | None = None
+) -> TrainingStep:
+    """Seeded, on the CPU, and with no class met. `prepare` may load weights into the network."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(recipe.train.seed)
+        network = new_network(recipe, num_classes)
+        network.seen.fill_(False)
+        if prepare is not None:
+            prepare(network)
+        return TrainingStep(recipe, network)
 
 
 def _build(base: type[Part], settings: Document, *arguments: Any) -> Part:

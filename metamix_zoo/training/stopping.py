@@ -8,7 +8,7 @@ from typing import Any, Self
 
 
 class StopRequests:
-    def __init__(self, time_limit: float | None) -> None:
+    def __init__(self, time_limit: float | None = None) -> None:
         self._deadline = None if time_limit is None else time.monotonic() + time_limit
         self._previous: dict[signal.Signals, Any] = {}
         self.signal: signal.Signals | None = None

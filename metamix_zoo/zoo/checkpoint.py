@@ -58,6 +58,7 @@ def make_config(recipe: Recipe, dataset: Dataset, tasks: TaskMap) -> Document:
             "name": dataset.name,
             "train_images": len(dataset.train),
             "train_fingerprint": dataset.train.fingerprint,
+            "test_fingerprint": dataset.test.fingerprint,
         },
     }
 
@@ -110,7 +111,9 @@ def save_model(
     }
     write_document(folder / CONFIG, config)
     if mixer is not None:
-        write_tensors(folder / MIXER, mixer.state_dict(), {})
+        write_tensors(
+            folder / MIXER, mixer.state_dict(), {"config_sha256": header["config_sha256"]}
+        )
     write_tensors(folder / WEIGHTS, weights, header)
 
 
@@ -128,7 +131,9 @@ def load_model(folder: Path) -> ZooModel:
     if header["has_mixer"]:
         with torch.device("meta"):
             mixer = Mixer(model.num_features)
-        tensors, _ = read_tensors(folder / MIXER)
+        tensors, mixer_header = read_tensors(folder / MIXER)
+        if mixer_header.get("config_sha256") != header["config_sha256"]:
+            raise ZooError(f"{folder / MIXER} belongs to another run; fetch or copy it again")
         mixer.load_state_dict({name: t.clone() for name, t in tensors.items()}, assign=True)
         model.attach_mixer(mixer.eval())
     return model

@@ -1,6 +1,5 @@
 """What the committed results show, and what they do not, as blocks of Markdown."""
 
-import re
 from statistics import mean
 
 from metamix_zoo.evaluation.scoring import SCENARIOS
@@ -16,7 +15,6 @@ from metamix_zoo.zoo.statements import (
 )
 
 _NO_RESULTS = "No full run has committed results."
-_GPU_NAME = re.compile("NVIDIA|Tesla|Quadro|GeForce|Instinct")
 _SEEDS_TO_SHOW_A_GAIN = 3
 
 
@@ -94,8 +92,8 @@ def baselines(records: list[Record]) -> str:
 
 def unmeasured(records: list[Record]) -> str:
     recipes = [run.recipe for run in records]
-    devices = [
-        used["device"]
+    on_gpu = [
+        used["gpu"]
         for run in records
         for used in [*run.history["hardware"], run.results["hardware"]]
     ]
@@ -110,9 +108,7 @@ def unmeasured(records: list[Record]) -> str:
         "No `.paper` run has been made, so no figure here confirms or refutes the paper's.": all(
             recipe.protocol != "paper" for recipe in recipes
         ),
-        "None of these runs was trained or scored on a GPU.": not any(
-            map(_GPU_NAME.search, devices)
-        ),
+        "None of these runs was trained or scored on a GPU.": not any(on_gpu),
         "No run used the real miniImageNet.": all(
             recipe.data.name != "miniimagenet" for recipe in recipes
         ),

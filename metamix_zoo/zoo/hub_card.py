@@ -11,11 +11,12 @@ from metamix_zoo.evaluation.results import file_name
 from metamix_zoo.evaluation.tables import SCENARIO_TITLES
 from metamix_zoo.files import Document
 from metamix_zoo.recipe.parts import part
-from metamix_zoo.recipe.schema import Recipe
+from metamix_zoo.recipe.schema import OWN_DATA
 from metamix_zoo.zoo.markdown import bullets, code_block, plain, table
-from metamix_zoo.zoo.release import OWN_DATA, Release
+from metamix_zoo.zoo.release import Release
 from metamix_zoo.zoo.statements import (
     accuracy,
+    as_options,
     caveat,
     mixer_statement,
     paper_figures,
@@ -128,20 +129,24 @@ def _corruptions(results: Document) -> str:
 
 def _commands(release: Release) -> list[str]:
     recipe, header = release.model.recipe, release.model.header
-    train = [f"metamix-zoo train {recipe.name} --seed {recipe.train.seed} --out run"]
-    train += _data_option(recipe) + setting_options(recipe)
+    if extension := release.model.config.get("extends"):
+        train = ["metamix-zoo extend EARLIER_RUN IMAGE_FOLDER --out run"]
+        train += as_options(extension["overrides"])
+    else:
+        train = [f"metamix-zoo train {recipe.name} --seed {recipe.train.seed} --out run"]
+        train += ["--data-dir IMAGE_FOLDER"] if recipe.data.name == OWN_DATA else []
+        train += setting_options(recipe)
     if header["steps"] < header["total_steps"]:
         train.append(f"--max-steps {header['steps']}")
-    evaluations = [_eval_command(recipe, results) for results in release.results.values()]
+    evaluations = [_eval_command(results) for results in release.results.values()]
     return [" ".join(train), *dict.fromkeys(evaluations)]
 
 
-def _eval_command(recipe: Recipe, results: Document) -> str:
+def _eval_command(results: Document) -> str:
     data, used = results["data"], results["corruptions"]
     groups = (g for g in ("all", "validation", "none") if list(select(g)) == used["names"])
     words = [
         "metamix-zoo eval run",
-        *_data_option(recipe),
         f"--split {data['split']}",
         f"--corruptions {next(groups, ','.join(used['names']))}",
         f"--severities {','.join(map(str, used['severities']))}",
@@ -153,10 +158,6 @@ def _eval_command(recipe: Recipe, results: Document) -> str:
     if used["source"] == "released":
         words.append("--released-dir CIFAR_C_FOLDER")
     return " ".join(words)
-
-
-def _data_option(recipe: Recipe) -> list[str]:
-    return ["--data-dir IMAGE_FOLDER"] if recipe.data.name == OWN_DATA else []
 
 
 def _limits(release: Release) -> list[str]:
@@ -173,6 +174,8 @@ def _limits(release: Release) -> list[str]:
         limits.insert(0, f"Unfinished: step {header['steps']:,} of {header['total_steps']:,}.")
     if recipe.data.name == OWN_DATA:
         limits.append("The training images are the publisher's own and are not included.")
+    if extension := release.model.config.get("extends"):
+        limits.append(f"It extends {plain(extension['name'])} (sha256 {extension['sha256'][:12]}).")
     if mixer := mixer_statement(release.history):
         limits.append(
             f"The mixer's {mixer} This run alone does not show that the learned mixer beats "

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from metamix_zoo.errors import ZooError, unknown
 from metamix_zoo.files import Document, read_document, replacing, write_document
-from metamix_zoo.recipe.parts import list_recipes
+from metamix_zoo.recipe.parts import is_recipe_name
 from metamix_zoo.zoo.hub import HubId
 
 INDEX = Path(__file__).with_name("index.json")
@@ -55,7 +55,7 @@ def full_name(name: str) -> str | None:
 
 
 def no_such_model(name: str) -> ZooError:
-    if any(name in (recipe, recipe.partition(".")[0]) for recipe in list_recipes(unlisted=True)):
+    if is_recipe_name(name):
         return ZooError(f"{name} has no published weights; train it with: metamix-zoo train {name}")
     if not (models := list_models()):
         return ZooError(f"there is no folder {name}, and the zoo has no model of that name")

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from metamix_zoo.errors import ZooError, printable
+from metamix_zoo.errors import ZooError
+from metamix_zoo.text import printable
 
 
 def plain(text: str) -> str:
     """Anyone's text, such that it shows as typed, in a table too."""
-    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", printable(text))
+    return re.sub(r"[\\`*_\[\]<>|$&~#@]|:(?=\S)", r"\\\g<0>", printable(text))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -36,13 +36,16 @@ class ZooModel(ResNet18):
         seen = self.seen.tolist()
         return [task for task in self.config["tasks"] if seen[task[0]]]
 
-    def task_logits(self, images: Tensor, task: int) -> Tensor:
-        """Task-IL logits: minus infinity outside the classes of `tasks[task]`."""
+    def task_classes(self, task: int) -> list[int]:
         tasks = self.tasks
         if not 0 <= task < len(tasks):
             raise ZooError(f"there is no task {task}; this model has tasks 0 to {len(tasks) - 1}")
+        return tasks[task]
+
+    def task_logits(self, images: Tensor, task: int) -> Tensor:
+        """Task-IL logits: minus infinity outside the classes of `tasks[task]`."""
         outside = torch.ones_like(self.seen)
-        outside[tasks[task]] = False
+        outside[self.task_classes(task)] = False
         return self(images).masked_fill(outside, -torch.inf)
 
     def attach_mixer(self, mixer: Mixer) -> None:

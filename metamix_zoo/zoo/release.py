@@ -12,8 +12,6 @@ from metamix_zoo.zoo.checkpoint import CONFIG, HISTORY, MIXER, RESULTS, WEIGHTS,
 from metamix_zoo.zoo.model import ZooModel
 from metamix_zoo.zoo.verifying import check_probe
 
-OWN_DATA = "folder"
-
 
 @dataclass(frozen=True)
 class Release:

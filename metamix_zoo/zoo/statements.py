@@ -68,7 +68,11 @@ def mixer_statement(history: Document) -> str | None:
 
 def setting_options(recipe: Recipe) -> list[str]:
     """The --set options, quoted for a shell, that turn the recipe of this name into this one."""
-    changes = changed_settings(recipe).items()
+    return as_options(changed_settings(recipe))
+
+
+def as_options(settings: Document) -> list[str]:
+    changes = settings.items()
     return [f"--set {shlex.quote(f'{k}={_toml(v)}')}" for k, v in changes if v is not None]
 
 

@@ -14,6 +14,7 @@ import torch
 
 from metamix_zoo.corruptions.generate import corrupt
 from metamix_zoo.corruptions.names import SEVERITIES, TEST
+from metamix_zoo.data.datasets import load_dataset
 
 # Bounds on the mean change, in levels, and on the other statistics, as a share.
 BOUNDS = {
@@ -39,11 +40,8 @@ def statistics():
 
 
 @pytest.fixture(scope="module")
-def clean(statistics):
-    folder = located("METAMIX_ZOO_DATA", "cifar-100-python").parent
-    from metamix_zoo.data.datasets import load_dataset
-
-    return load_dataset("cifar100", folder).test.images[:1000]
+def clean(statistics, real_data):
+    return load_dataset("cifar100", real_data).test.images[:1000]
 
 
 @pytest.fixture(scope="module")

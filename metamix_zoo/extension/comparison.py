@@ -1,0 +1,75 @@
+"""Accuracy on the old and the new classes, before and after an extension."""
+
+from collections.abc import Iterator
+from itertools import product
+from math import ceil
+
+import torch
+from rich.table import Table
+from torch import Tensor
+
+from metamix_zoo.corruptions.generate import corrupt, table_name
+from metamix_zoo.corruptions.names import SEVERITIES, TEST
+from metamix_zoo.data.split import Selection
+from metamix_zoo.evaluation.scoring import Batches, batches
+from metamix_zoo.evaluation.tables import figures_table, percent
+from metamix_zoo.files import Document
+from metamix_zoo.models.inference import FoldedNetwork
+from metamix_zoo.zoo.model import ZooModel
+
+_SETTINGS = list(product(TEST, SEVERITIES))
+_CORRUPTED_IMAGES = 3000
+_BATCH = 256
+_COLUMNS = list(product(("clean", "corrupted"), ("before", "after")))
+
+
+def compare(before: ZooModel, after: ZooModel, test: Selection, device: torch.device) -> Document:
+    """Class-IL accuracy in percent. A group without test images is None."""
+    networks = {"before": FoldedNetwork(before, device), "after": FoldedNetwork(after, device)}
+    is_old = torch.isin(test.labels, before.seen.nonzero())
+    is_new = torch.isin(test.labels, after.seen.nonzero()) & ~is_old
+
+    def scores(images: Selection) -> Document | None:
+        if not len(images):
+            return None
+        return {
+            "images": len(images),
+            "clean": _accuracies(networks, batches(images, _BATCH, device)),
+            "corrupted": _accuracies(networks, _spread_over_settings(images, device)),
+        }
+
+    return {
+        "before": before.header["sha256"],
+        "after": after.header["sha256"],
+        "corruptions": {"source": "generated", "table": table_name(*test.split.images.shape[2:])},
+        "old_classes": scores(test[is_old]),
+        "new_classes": scores(test[is_new]),
+    }
+
+
+def comparison_table(comparison: Document) -> Table:
+    titles = (f"{kind}\n{moment}" for kind, moment in _COLUMNS)
+    table = figures_table("", "images", *titles, title="Class-IL accuracy in %")
+    for group in ("old_classes", "new_classes"):
+        if scores := comparison[group]:
+            cells = (percent(scores[kind][moment]) for kind, moment in _COLUMNS)
+            table.add_row(group.replace("_", " "), f"{scores['images']:,}", *cells)
+    return table
+
+
+def _spread_over_settings(
+    images: Selection, device: torch.device
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each of the 75 settings gets the next few images: their mean at a fraction of its cost."""
+    share = min(ceil(_CORRUPTED_IMAGES / len(_SETTINGS)), len(images))
+    for number, (name, severity) in enumerate(_SETTINGS):
+        part = images[(number * share + torch.arange(share)) % len(images)]
+        yield corrupt(part.images.to(device), name, severity), part.labels.to(device)
+
+
+def _accuracies(networks: dict[str, FoldedNetwork], data: Batches) -> dict[str, float]:
+    hits: dict[str, list[Tensor]] = {moment: [] for moment in networks}
+    for images, labels in data:
+        for moment, network in networks.items():
+            hits[moment].append(network(images).argmax(1) == labels)
+    return {moment: 100 * torch.cat(found).double().mean().item() for moment, found in hits.items()}

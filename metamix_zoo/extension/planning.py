@@ -1,0 +1,91 @@
+"""The recipe, data and task map of a run that extends another."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from metamix_zoo.data.kept import KeptData, joined
+from metamix_zoo.data.own import read_own_folder
+from metamix_zoo.data.split import Dataset
+from metamix_zoo.errors import ZooError
+from metamix_zoo.evaluation.metrics import Matrix
+from metamix_zoo.evaluation.scoring import SCENARIOS
+from metamix_zoo.extension.inheritance import Inheritance
+from metamix_zoo.files import read_document
+from metamix_zoo.recipe.compose import load_recipe
+from metamix_zoo.recipe.schema import OWN_DATA, Recipe
+from metamix_zoo.training.curriculum import Curriculum
+from metamix_zoo.training.plan import Plan
+from metamix_zoo.zoo.checkpoint import HISTORY, make_config
+from metamix_zoo.zoo.model import ZooModel
+
+# What the inherited tensors are shaped or filled by.
+_INHERITED = (
+    "protocol",
+    "data.",
+    "model.",
+    "train.optimizer",
+    "learner.name",
+    "learner.buffer_size",
+    "augmentation.name",
+    "augmentation.max_m",
+)
+
+
+def plan_extension(
+    model: ZooModel, folder: Path | str, overrides: Mapping[str, Any], data_dir: Path | str | None
+) -> Plan:
+    for key in overrides:
+        if key.startswith(_INHERITED):
+            raise ZooError(f"{key} comes from the earlier run and cannot change in an extension")
+    inheritance = Inheritance(model, data_dir)
+    earlier = inheritance.kept
+    new = read_own_folder(folder, model.recipe.data.size, model.class_names).as_dataset()
+    # An image stays on the side where it first was, even if this folder has it again.
+    train = new.train.without(earlier.test.digests)
+    new_test = new.test.without(np.concatenate([earlier.test.digests, earlier.trained]))
+    if not len(train):
+        raise ZooError(f"{folder} has only images that the earlier run is tested on")
+    dataset = Dataset(OWN_DATA, new.classes, train, joined([earlier.test, new_test]))
+
+    learned = {class_id for task in model.tasks for class_id in task}
+    added = sorted(set(train.labels[train.rows].tolist()) - learned)
+    tasks = [*model.tasks, added] if added else model.tasks
+    recipe = _recipe(model, [[dataset.classes[c] for c in task] for task in tasks], overrides)
+    curriculum = Curriculum(recipe, dataset, extends=True)
+    origin = {"name": model.name, "sha256": model.header["sha256"], "overrides": dict(overrides)}
+    return Plan(
+        recipe,
+        make_config(recipe, dataset, tasks) | {"extends": origin},
+        curriculum,
+        partial(inheritance.grown_state, recipe, len(dataset.classes)),
+        KeptData(dataset.test, np.union1d(earlier.trained, train.digests)),
+        _earlier_rows(model, curriculum.first_task),
+    )
+
+
+def _recipe(model: ZooModel, tasks: list[list[str]], overrides: Mapping[str, Any]) -> Recipe:
+    settings = {
+        "data.name": OWN_DATA,
+        "data.tasks": tasks,
+        "data.shuffle_classes": False,
+        "data.validation": 0,
+        "data.train_per_class": 0,
+    }
+    if model.recipe.data.name != OWN_DATA:
+        # A benchmark's schedule is made for thousands of images a task.
+        usual = load_recipe(model.name.replace(model.recipe.data.name, OWN_DATA)).train
+        settings |= {f"train.{k}": getattr(usual, k) for k in ("min_task_steps", "head_lr_factor")}
+    return load_recipe(model.recipe, settings | dict(overrides))
+
+
+def _earlier_rows(model: ZooModel, count: int) -> dict[str, Matrix]:
+    """Rows that were scored on other images than the test set do not carry over."""
+    assert model.folder is not None
+    path = model.folder / HISTORY
+    if path.is_file() and (history := read_document(path))["scored_on"] == "test":
+        return {name: matrix[:count] for name, matrix in history["accuracy_matrix"].items()}
+    return {name: [[None] * (row + 1) for row in range(count)] for name in SCENARIOS}

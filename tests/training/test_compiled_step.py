@@ -1,0 +1,100 @@
+import copy
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+
+from metamix_zoo import load_recipe
+from metamix_zoo.data.synthetic import synthetic_dataset
+from metamix_zoo.models.pretrained import new_network
+from metamix_zoo.recipe.parts import parts
+from metamix_zoo.training import accelerate
+from metamix_zoo.training.step import TrainingStep
+
+SPLIT = synthetic_dataset().train
+BATCHES = list(zip(SPLIT.images.split(8), SPLIT.labels.split(8), strict=True))[:4]
+PAIRS = [f"{a}_{learner}" for learner in parts("learner") for a in parts("augmentation")]
+# Every learner and every augmentation once.
+COVERING = [
+    "metamix_der",
+    "augmix_clser",
+    "none_der",
+    "at_der",
+    "ra_der",
+    "maxup_der",
+    "deepaugment_der",
+]
+
+
+def new_step(pair, tiny, optimizer="sgd"):
+    shorter = {"augmentation.steps": 1} if pair.startswith("at_") else {}
+    recipe = load_recipe(f"{pair}_synthetic", tiny | shorter | {"train.optimizer": optimizer})
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    # In float32, rounding flips a few ReLUs, which would hide real differences of that size.
+    return TrainingStep(recipe, new_network(recipe, 6)).double()
+
+
+def assert_steps_agree(step, run, eager, device="cpu", tolerance=1e-3):
+    """Step by step from equal states, since training blows up rounding differences."""
+    for images, labels in BATCHES:
+        before = copy.deepcopy(eager.state_dict())
+        step.load_state_dict(before)
+        run(images.to(device), labels.to(device))
+        eager(images, labels)
+        for name, expected in eager.state_dict().items():
+            actual = step.state_dict()[name].cpu()
+            if expected.is_floating_point():
+                change = (expected - before[name]).norm()
+                assert (actual - expected).norm() <= tolerance * change + 1e-9, name
+            else:
+                assert torch.equal(actual, expected), name
+
+
+@pytest.mark.parametrize("pair", PAIRS)
+def test_the_step_reads_no_value_on_the_host_and_keeps_its_tensors(pair, tiny):
+    # Meta tensors have no values: .item(), nonzero() and a branch on a tensor all raise.
+    step = new_step(pair, tiny).place(torch.device("meta"), torch.float32)
+    tensors = step.state_dict(keep_vars=True)
+    step(*(tensor.to("meta") for tensor in BATCHES[0]))
+    assert all(now is tensors[name] for name, now in step.state_dict(keep_vars=True).items())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pair", COVERING)
+def test_the_step_is_one_graph_that_equals_eager(pair, tiny):
+    step = new_step(pair, tiny, "adamw" if pair == "none_der" else "sgd")
+    backend = CompileCounterWithBackend("aot_eager")
+    assert_steps_agree(step, accelerate.compile_step(step, backend), copy.deepcopy(step))
+    assert backend.frame_count == 1
+
+
+@pytest.mark.slow
+def test_generated_code_equals_eager(tiny):
+    step = new_step("metamix_der", tiny)
+    assert_steps_agree(step, accelerate.compile_step(step), copy.deepcopy(step))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("pair", COVERING)
+def test_the_captured_cuda_step_equals_the_cpus(pair, tiny):
+    step = new_step(pair, tiny)
+    eager = copy.deepcopy(step)
+    example = (tensor.cuda() for tensor in BATCHES[0])
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        run = accelerate.accelerate(step.cuda(), *example, warn=pytest.fail)
+        assert_steps_agree(step, run, eager, "cuda")
+
+
+def test_a_failed_compile_is_reported_and_leaves_the_state_as_it_was(tiny, monkeypatch):
+    step = new_step("none_der", tiny)
+    before, messages = copy.deepcopy(step.state_dict()), []
+
+    def failing_halfway(images, labels):
+        step(images, labels)
+        raise RuntimeError("no compiler\nand a long trace")
+
+    monkeypatch.setattr(accelerate, "compile_step", lambda _: failing_halfway)
+    assert accelerate.accelerate(step, *BATCHES[0], messages.append) is step
+    assert messages == ["compiling the step failed, so it runs eagerly (RuntimeError: no compiler)"]
+    torch.testing.assert_close(step.state_dict(), before, rtol=0, atol=0)

@@ -1,0 +1,270 @@
+"""Steps against naive transcriptions: a forward for each batch, and torch's optimisers."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from metamix_zoo import load_recipe
+from metamix_zoo.augment import augmix, metamix
+from metamix_zoo.data.synthetic import synthetic_dataset
+from metamix_zoo.models.pretrained import new_network
+from metamix_zoo.training.step import TrainingStep
+
+B = 8
+SPLIT = synthetic_dataset().train
+
+
+def plain_copy(module):
+    """The same network made of stock layers."""
+    if isinstance(module, nn.BatchNorm2d):
+        plain = nn.BatchNorm2d(module.num_features)
+    elif isinstance(module, nn.Conv2d):
+        shape = module.in_channels, module.out_channels, module.kernel_size
+        plain = nn.Conv2d(*shape, module.stride, module.padding, bias=False)
+    else:
+        plain = copy.deepcopy(module)
+        for name, child in module.named_children():
+            setattr(plain, name, plain_copy(child))
+    plain.load_state_dict(module.state_dict())
+    return plain
+
+
+class Watched:
+    """A step that has already run a few times, and what its next call draws."""
+
+    def __init__(self, name, monkeypatch, **overrides):
+        settings = {"model.width": 4, "train.batch_size": B, "learner.buffer_size": 20}
+        settings |= {"train.optimizer": "sgd", "train.lr": 0.03, "train.crop_padding": 0}
+        settings |= {key.replace("__", "."): value for key, value in overrides.items()}
+        recipe = load_recipe(f"{name}_synthetic", settings)
+        torch.manual_seed(0)
+        self.step = TrainingStep(recipe, new_network(recipe, 6))
+        self.learner, self.monkeypatch, self.returned = self.step.learner, monkeypatch, {}
+        self.step.augmentation.register_forward_pre_hook(
+            lambda _, arguments: setattr(self, "batch", arguments[1])
+        )
+        self.watch(self.learner.buffer, "draw")
+
+    def watch(self, owner, name):
+        original = getattr(owner, name)
+
+        def recording(*arguments):
+            self.returned.setdefault(name, []).append(original(*arguments))
+            return self.returned[name][-1]
+
+        self.monkeypatch.setattr(owner, name, recording)
+
+    def run(self, steps=1):
+        for _ in range(steps):
+            self.returned.clear()
+            self.stored = copy.deepcopy(self.learner.buffer.state_dict())
+            self.step.log_totals.zero_()
+            rows = slice(B * int(self.step.count), B * int(self.step.count) + B)
+            self.images, self.labels = SPLIT.images[rows], SPLIT.labels[rows]
+            self.step(self.images, self.labels)
+        return self
+
+    def inputs(self):
+        """Stream, draw, its labels and the unlabelled batch, checked against the buffer."""
+        stream, drawn = self.batch.images.chunk(2)
+        slots = self.returned["draw"]
+        raw = self.images, self.stored["images"][slots[0]], self.stored["images"][slots[-1]]
+        for views, originals in zip((stream, drawn, self.batch.unlabelled), raw, strict=True):
+            for view, original in zip(views, originals, strict=True):
+                assert torch.equal(view, original) or torch.equal(view, original.flip(2))
+        labels = self.stored["labels"][slots[0]]
+        return stream / 255, drawn / 255, labels, self.batch.unlabelled / 255
+
+    def der_loss(self, stream_logits, drawn_logits, drawn_labels, dark_logits):
+        return (
+            F.cross_entropy(stream_logits, self.labels)
+            + 0.1 * F.mse_loss(dark_logits, self.stored["logits"][self.returned["draw"][1]])
+            + 0.5 * F.cross_entropy(drawn_logits, drawn_labels)
+        )
+
+
+def descend(optimizer, loss):
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+
+
+def assert_same_network(ours, naive, atol=2e-5):
+    for name, tensor in naive.state_dict().items():
+        if "num_batches" not in name:
+            torch.testing.assert_close(ours.state_dict()[name], tensor, atol=atol, rtol=1e-4)
+
+
+def js(*logits):
+    p = [each.softmax(1) for each in logits]
+    mean = sum(p) / 3
+    return sum(F.kl_div(mean.log(), each, reduction="batchmean") for each in p) / 3
+
+
+def by_halves(network, images):
+    return torch.cat([network(half) for half in images.chunk(2)])
+
+
+@pytest.mark.parametrize("stem", [{}, {"model__stem": "imagenet", "model__input_size": 64}])
+def test_der_step(monkeypatch, stem):
+    watched = Watched("none_der", monkeypatch, **stem).run(1)
+    naive = plain_copy(watched.learner.network)
+    stream, drawn, drawn_labels, dark = watched.run().inputs()
+    logits = naive(stream)
+    loss = watched.der_loss(logits, naive(drawn), drawn_labels, naive(dark))
+    descend(torch.optim.SGD(naive.parameters(), 0.03), loss)
+    assert watched.step.log_totals[0].item() == pytest.approx(loss.item(), rel=1e-5)
+    assert_same_network(watched.learner.network, naive)
+    assert not torch.equal(*watched.returned["draw"])
+    assert torch.equal(watched.learner.buffer.images[B : 2 * B], watched.images)
+    torch.testing.assert_close(watched.learner.buffer.logits[B : 2 * B], logits.detach())
+
+
+def test_the_first_step_has_no_replay_loss(monkeypatch):
+    watched = Watched("none_der", monkeypatch, train__weight_decay=0.1)
+    naive = plain_copy(watched.learner.network)
+    loss = F.cross_entropy(naive(watched.run().batch.images[:B] / 255), watched.labels)
+    descend(torch.optim.SGD(naive.parameters(), 0.03, weight_decay=0.1), loss)
+    torch.testing.assert_close([*watched.learner.network.parameters()], [*naive.parameters()])
+
+
+def test_adamw_equals_torchs():
+    recipe = load_recipe("none_der_synthetic", {"model.width": 2, "train.weight_decay": 0.1})
+    learner = TrainingStep(recipe, new_network(recipe, 6)).learner
+    naive = plain_copy(learner.network)
+    optimizer = torch.optim.AdamW(naive.parameters(), recipe.train.lr, weight_decay=0.1)
+    for _ in range(3):
+        slopes = [torch.randn(parameter.shape) for parameter in naive.parameters()]
+        ours, theirs = (
+            sum((p * slope).sum() for p, slope in zip(network.parameters(), slopes, strict=True))
+            for network in (learner.network, naive)
+        )
+        learner.optimizer.descend(learner.network, ours)
+        descend(optimizer, theirs)
+    assert_same_network(learner.network, naive, atol=1e-6)
+
+
+def test_augmix_step(monkeypatch):
+    watched = Watched("augmix_der", monkeypatch).run(3)
+    watched.watch(augmix, "augmix_views")
+    naive = plain_copy(watched.learner.network)
+    stream, drawn, drawn_labels, dark = watched.run().inputs()
+    clean = naive(stream), naive(drawn)
+    views = [by_halves(naive, view) for view in watched.returned["augmix_views"][0]]
+    loss = watched.der_loss(*clean, drawn_labels, naive(dark)) + 12 * js(torch.cat(clean), *views)
+    descend(torch.optim.SGD(naive.parameters(), 0.03), loss)
+    assert_same_network(watched.learner.network, naive)
+
+
+@pytest.mark.parametrize(("max_m", "mixer_steps"), [(0.5, 1), (1.0, 2)])
+def test_metamix_step(monkeypatch, max_m, mixer_steps):
+    watched = Watched(
+        "metamix_der", monkeypatch, augmentation__max_m=max_m, augmentation__mixer_steps=mixer_steps
+    ).run(3)
+    watched.watch(metamix, "split_chains")
+    mixer = watched.step.augmentation.mixer
+    naive, before = plain_copy(watched.learner.network), copy.deepcopy(mixer)
+    lstm, head = nn.LSTMCell(66, 5), copy.deepcopy(mixer.head)
+    lstm.load_state_dict(
+        {
+            "weight_ih": mixer.input_gates.weight,
+            "bias_ih": mixer.input_gates.bias,
+            "weight_hh": mixer.hidden_gates.weight,
+            "bias_hh": torch.zeros(20),
+        }
+    )
+    lstm.bias_hh.requires_grad_(False)
+    stream, drawn, drawn_labels, dark = watched.run().inputs()
+    images = torch.cat([stream, drawn])
+    ((seen, unseen),) = watched.returned["split_chains"]
+
+    def look(images, labels):
+        network = copy.deepcopy(naive)
+        features = network.forward_features(images).mean((2, 3))
+        loss = F.cross_entropy(network.fc(features), labels)
+        loss.backward()
+        return torch.cat([p.grad.flatten() for p in network.parameters()]), loss, features.mean(0)
+
+    (g_t, _, e_t), (g_r, replay_loss, e_r) = look(stream, watched.labels), look(drawn, drawn_labels)
+    context = torch.cat([torch.stack([(g_r @ g_t).asinh(), replay_loss]), e_r, e_t]).detach()
+
+    def data_mix(chains):
+        state = lstm(context, tuple(before.state))
+        w, m = head(state[0])[:3].softmax(0), max_m * head(state[0])[3].sigmoid()
+        views = [
+            m * images + (1 - m) * sum(w[i] * chains[i, view] / 255 for i in range(3))
+            for view in range(2)
+        ]
+        return [by_halves(naive, view) for view in views], torch.stack(state), [m, *w]
+
+    clean = naive(stream), naive(drawn)
+    views, state, m_and_w = data_mix(seen)
+    loss = watched.der_loss(*clean, drawn_labels, naive(dark)) + 12 * js(torch.cat(clean), *views)
+    descend(torch.optim.SGD(naive.parameters(), 0.03), loss)
+    assert_same_network(watched.learner.network, naive)
+    torch.testing.assert_close(watched.step.log_totals, torch.stack([loss, *m_and_w]).detach())
+    torch.testing.assert_close(mixer.state, state.detach())
+
+    for _ in range(mixer_steps):
+        logits = by_halves(naive, images)
+        upper = F.cross_entropy(logits, watched.batch.labels) + 12 * js(
+            logits, *data_mix(unseen)[0]
+        )
+        descend(torch.optim.SGD([*lstm.parameters(), *head.parameters()], 0.05), upper)
+    expected = [lstm.weight_ih, lstm.bias_ih, lstm.weight_hh, head.weight, head.bias]
+    for now, old, wanted in zip(mixer.parameters(), before.parameters(), expected, strict=True):
+        assert (wanted - old).norm() > 1e-6
+        assert (now - wanted).norm() < 0.02 * (wanted - old).norm()
+
+
+@pytest.mark.parametrize(("warm_up", "kept"), [(2, 0.75), (6, 0.8)])
+def test_clser_step(monkeypatch, warm_up, kept):
+    rates = {"learner__stable_rate": 0.0, "learner__plastic_rate": 1.0, "learner__decay": 0.8}
+    watched = Watched("none_clser", monkeypatch, **rates).run(warm_up)
+    learner = watched.learner
+    working, stable, plastic = map(plain_copy, (learner.network, learner.stable, learner.plastic))
+    stream, drawn, drawn_labels, unlabelled = watched.run().inputs()
+    assert torch.equal(drawn, unlabelled)
+    targets = [
+        s if s.softmax(0)[label] > p.softmax(0)[label] else p
+        for s, p, label in zip(stable(drawn), plastic(drawn), drawn_labels, strict=True)
+    ]
+    labels = torch.cat([watched.labels, drawn_labels])
+    loss = F.cross_entropy(working(torch.cat([stream, drawn])), labels)
+    loss = loss + 0.15 * F.mse_loss(working(drawn), torch.stack(targets).detach())
+    descend(torch.optim.SGD(working.parameters(), 0.03), loss)
+    for own, new in zip(plastic.parameters(), working.parameters(), strict=True):
+        own.data = kept * own.data + (1 - kept) * new.data
+    assert_same_network(learner.network, working)
+    assert_same_network(learner.plastic, plastic)
+    assert_same_network(learner.model, stable)
+
+
+def test_each_average_moves_at_its_own_rate(monkeypatch):
+    watched = Watched("none_clser", monkeypatch, model__width=2)
+    moves = torch.zeros(2)
+    for _ in range(60):
+        averages = watched.learner.stable.fc.bias, watched.learner.plastic.fc.bias
+        before = torch.stack(averages)
+        watched.run()
+        moves += (torch.stack(averages) != before).any(1)
+    assert 1 <= moves[0] <= 14 and 46 <= moves[1] <= 59
+
+
+def test_the_context_of_a_shared_batch_norm_group_has_the_same_meaning(monkeypatch):
+    watched = Watched("metamix_clser", monkeypatch).run(2)
+    watched.watch(metamix, "read_context")
+    naive = plain_copy(watched.learner.network)
+    batch = watched.run().batch
+    features = naive.forward_features(batch.images / 255).mean((2, 3))
+    losses = F.cross_entropy(naive.fc(features), batch.labels, reduction="none").view(2, B).mean(1)
+    g_t, g_r = (
+        torch.cat([g.flatten() for g in torch.autograd.grad(loss, naive.parameters(), None, True)])
+        for loss in losses
+    )
+    expected = [(g_t @ g_r).asinh()[None], losses[1:], features[B:].mean(0), features[:B].mean(0)]
+    context = watched.returned["read_context"][0][1]
+    torch.testing.assert_close(context, torch.cat(expected).detach(), atol=1e-3, rtol=1e-3)
