@@ -42,6 +42,8 @@ def read_image(source: Path | bytes, size: int | None = None, name: str = "") ->
 def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip at 255
         image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+    if image.mode == "F" and np.asarray(image).max() <= 1:  # convert() expects 0..255
+        image = Image.fromarray((np.asarray(image) * 255).clip(0).round().astype(np.uint8))
     if image.has_transparency_data:  # viewers show a white page through it, not the hidden colour
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

@@ -31,21 +31,25 @@ class DarkExperienceReplay(Learner):
         stream = self.crop(images, random.fork("stream"))
         drawn, drawn_labels, _ = self.replay(images, labels, random.fork("labelled draw"))
         dark, _, dark_slots = self.replay(images, labels, random.fork("logit draw"))
-        groups = (len(stream), len(drawn))
-        outcome = augment(
-            Batch(torch.cat([stream, drawn]), torch.cat([labels, drawn_labels]), groups, dark)
-        )
-        stream_logits, drawn_logits = outcome.logits.chunk(2)
+        all_labels, groups = torch.cat([labels, drawn_labels]), self.batch_norm_groups(len(labels))
+        outcome = augment(Batch(torch.cat([stream, drawn]), all_labels, groups, dark))
+        stream_loss, drawn_loss = self.cross_entropies(outcome.logits, all_labels)
         stored_logits = self.buffer.get_buffer("logits")[dark_slots]
-        replay_loss = self.alpha * F.mse_loss(outcome.unlabelled_logits, stored_logits)
-        replay_loss = replay_loss + self.beta * F.cross_entropy(drawn_logits, drawn_labels)
-        loss = F.cross_entropy(stream_logits, labels) + outcome.penalty
-        loss = loss + (self.buffer.offered > 0) * replay_loss
+        dark_loss = F.mse_loss(outcome.unlabelled_logits, stored_logits)
+        replay_loss = (self.buffer.offered > 0) * (self.alpha * dark_loss + self.beta * drawn_loss)
+        loss = stream_loss + replay_loss + outcome.penalty
         self.optimizer.descend(self.network, loss)
-        self.buffer.offer(
-            random.fork("offer"), images=images, labels=labels, logits=stream_logits.detach()
-        )
+        stream_logits = outcome.logits.detach()[: len(labels)]
+        self.buffer.offer(random.fork("offer"), images=images, labels=labels, logits=stream_logits)
         return loss, outcome
+
+    def batch_norm_groups(self, batch_size: int) -> tuple[int, ...]:
+        return batch_size, batch_size
+
+    def cross_entropies(self, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Of the stream, and of the labelled draw."""
+        stream, drawn = F.cross_entropy(logits, labels, reduction="none").chunk(2)
+        return stream.mean(), drawn.mean()
 
     def classes_added(self, known: int) -> None:
         # A head that had these classes all along would have ranked them last.

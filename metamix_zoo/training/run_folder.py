@@ -50,13 +50,13 @@ def check_usable(folder: Path, recipe: Recipe) -> None:
 @contextmanager
 def claim(folder: Path, recipe: Recipe, config: Document) -> Iterator[None]:
     """Hold the folder against other processes, for a run with this configuration."""
+    check_usable(folder, recipe)
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder / _LOCK).acquire(blocking=False)
     except Timeout as error:
         raise ZooError(f"another process is training in {folder}") from error
     with lock:
-        check_usable(folder, recipe)
         if not (folder / CONFIG).is_file():
             write_document(folder / CONFIG, config)
         elif read_document(folder / CONFIG) != config:

@@ -20,7 +20,7 @@ COVERING = [
     "augmix_clser",
     "none_der",
     "at_der",
-    "ra_der",
+    "ra_plus",
     "maxup_der",
     "deepaugment_der",
 ]
@@ -32,7 +32,9 @@ def new_step(pair, tiny, optimizer="sgd"):
     torch.manual_seed(0)
     torch.compiler.reset()
     # In float32, rounding flips a few ReLUs, which would hide real differences of that size.
-    return TrainingStep(recipe, new_network(recipe, 6)).double()
+    step = TrainingStep(recipe, new_network(recipe, 6)).double()
+    step.learner.begin_task(list(range(6)))
+    return step
 
 
 def assert_steps_agree(step, run, eager, device="cpu", tolerance=1e-3):

@@ -1,0 +1,61 @@
+"""Class means and a shared covariance of features, and the linear head that they define."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+_DRIFT_RIDGE = 0.3
+_LEAST_SHRINKAGE = 0.1
+
+
+class ClassStatistics(nn.Module):
+    counts: Tensor
+    means: Tensor
+    scatter: Tensor
+
+    def __init__(self, num_classes: int, num_features: int) -> None:
+        super().__init__()
+        self.register_buffer("counts", torch.zeros(num_classes))
+        self.register_buffer("means", torch.zeros(num_classes, num_features))
+        self.register_buffer("scatter", torch.zeros(num_features, num_features))
+
+    def add(self, features: Tensor, labels: Tensor) -> None:
+        """The same as if these and all earlier examples had been added together."""
+        members = F.one_hot(labels, len(self.counts)).T.to(features.dtype)
+        counts = members.sum(1)
+        means = members @ features / counts.clamp(min=1)[:, None]
+        share = counts / (self.counts + counts).clamp(min=1)
+        shift, within = means - self.means, features - means[labels]
+        self.scatter += within.T @ within + (shift.T * self.counts * share) @ shift
+        self.means += share[:, None] * shift
+        self.counts += counts
+
+    def follow_drift(self, before: Tensor, after: Tensor) -> None:
+        """Move everything by the affine map that best takes some images' old features to new."""
+        centre, change = before.mean(0), after - before
+        inputs, targets = before - centre, change - change.mean(0)
+        gram = inputs.T @ inputs
+        slope = torch.linalg.solve(gram + _DRIFT_RIDGE * _like_identity(gram), inputs.T @ targets)
+        unexplained = targets - inputs @ slope
+        self.means += (self.means - centre) @ slope + change.mean(0)
+        moved = slope + torch.eye(len(slope), device=slope.device)
+        self.scatter.copy_(moved.T @ self.scatter @ moved)
+        self.scatter += unexplained.T @ unexplained * (self.counts.sum() / len(before))
+
+    def head(self) -> tuple[Tensor, Tensor]:
+        """Weights and biases of linear discriminant analysis with equal priors.
+
+        With few examples the covariance is mostly shrunk away, which leaves the nearest mean.
+        """
+        known, examples = self.counts > 0, self.counts.sum()
+        covariance = self.scatter / examples
+        shrinkage = (len(covariance) / (len(covariance) + examples)).clamp(min=_LEAST_SHRINKAGE)
+        covariance = covariance.lerp(_like_identity(covariance), shrinkage)
+        centre = self.means[known].mean(0)
+        weight = torch.linalg.solve(covariance, (self.means - centre).T).T * known[:, None]
+        return weight, -(weight * (self.means + centre)).sum(1) / 2
+
+
+def _like_identity(matrix: Tensor) -> Tensor:
+    """The multiple of the identity with the same trace, and never zero."""
+    return matrix.diagonal().mean().clamp(min=1e-8) * torch.eye(len(matrix), device=matrix.device)

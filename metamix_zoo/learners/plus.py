@@ -1,0 +1,117 @@
+"""`plus`: replay that protects the features, under a head that is fitted to class statistics."""
+
+import copy
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from metamix_zoo.augment.base import Outcome
+from metamix_zoo.augment.operations import random_chains
+from metamix_zoo.data.split import Selection, rank_in_class
+from metamix_zoo.learners.base import Augment
+from metamix_zoo.learners.class_statistics import ClassStatistics
+from metamix_zoo.learners.der import DarkExperienceReplay
+from metamix_zoo.models.inference import FoldedNetwork
+from metamix_zoo.models.resnet import ResNet18
+from metamix_zoo.randomness import Random
+from metamix_zoo.recipe.schema import TrainSettings
+
+_IMAGES_PER_CLASS = 200
+_CHUNK = 256
+_WARM_UP = 10
+
+
+class Plus(DarkExperienceReplay):
+    current: Tensor
+    updates: Tensor
+
+    def __init__(
+        self,
+        network: ResNet18,
+        settings: TrainSettings,
+        buffer_size: int,
+        alpha: float,
+        beta: float,
+        decay: float,
+    ) -> None:
+        super().__init__(network, settings, buffer_size, alpha, beta)
+        self.decay, self.seed = decay, settings.seed
+        self.average = copy.deepcopy(network).requires_grad_(False)
+        self.anchor = copy.deepcopy(self.average)  # the average that `statistics` describes
+        self.statistics = ClassStatistics(network.num_classes, network.num_features)
+        self.register_buffer("current", torch.zeros_like(network.seen))
+        self.register_buffer("updates", torch.tensor(0))
+
+    @property
+    def model(self) -> ResNet18:
+        return self.average
+
+    def begin_task(self, classes: list[int]) -> None:
+        super().begin_task(classes)
+        self.current.fill_(False)[classes] = True
+
+    def step(
+        self, images: Tensor, labels: Tensor, augment: Augment, random: Random
+    ) -> tuple[Tensor, Outcome]:
+        loss, outcome = super().step(images, labels, augment, random)
+        self.updates.add_(1)
+        share = (_WARM_UP / (self.updates + _WARM_UP)).clamp(min=1 - self.decay)
+        for own, working in zip(_averaged(self.average), _averaged(self.network), strict=True):
+            own.lerp_(working.detach(), share.to(own.dtype))
+        return loss, outcome
+
+    def batch_norm_groups(self, batch_size: int) -> tuple[int, ...]:
+        # By itself the stream has one task's statistics, which no test image will be given.
+        return (2 * batch_size,)
+
+    def cross_entropies(self, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """The stream competes within its own task, so it does not push old classes down."""
+        (stream, drawn), (stream_labels, drawn_labels) = logits.chunk(2), labels.chunk(2)
+        return (
+            F.cross_entropy(stream.masked_fill(~self.current, -torch.inf), stream_labels),
+            F.cross_entropy(drawn.masked_fill(~self.average.seen, -torch.inf), drawn_labels),
+        )
+
+    @torch.no_grad()
+    def end_task(self, images: Selection) -> None:
+        device = self.updates.device
+        sample = images[rank_in_class(images.labels) < _IMAGES_PER_CLASS]
+        now, then = (FoldedNetwork(n, device, n.precision) for n in (self.average, self.anchor))
+        random = Random.from_seed(self.seed, device).fork(self.updates)
+        drifted = bool(self.statistics.counts.any())
+        clean, augmented, before = [], [], []
+        for start in range(0, len(sample), _CHUNK):
+            chunk = sample[start : start + _CHUNK].images.to(device)
+            clean.append(now.features(chunk))
+            augmented.append(now.features(random_chains(chunk, 1, random)[0]))
+            before += [then.features(chunk)] if drifted else []
+        if drifted:
+            stored = self.buffer.get_buffer("images")[: int(self.buffer.offered)]
+            self.statistics.follow_drift(
+                torch.cat([*before, then.features(stored)]),
+                torch.cat([*clean, now.features(stored)]),
+            )
+        labels = sample.labels.to(device)
+        self.statistics.add(torch.cat(clean + augmented), labels.repeat(2))
+        self._fit_head(torch.cat(augmented), labels)
+        self.anchor.load_state_dict(self.average.state_dict())
+
+    def _fit_head(self, features: Tensor, labels: Tensor) -> None:
+        """Features are not Gaussian, so the head is too sure of itself until it is cooled."""
+        weight, bias = self.statistics.head()
+        logits = F.linear(features, weight, bias).masked_fill(~self.average.seen, -torch.inf)
+        factors = torch.logspace(-2, 0, 25).tolist()
+        factor = min(factors, key=lambda f: F.cross_entropy(f * logits, labels).item())
+        self.average.fc.weight.copy_(factor * weight)
+        self.average.fc.bias.copy_(factor * bias)
+
+    def rebuild(self, images: Selection, offered: int, random: Random) -> None:
+        super().rebuild(images, offered, random)
+        self.updates.fill_(offered)  # long past the warm-up of the average
+        self.end_task(images)
+
+
+def _averaged(network: ResNet18) -> list[Tensor]:
+    running = [tensor for name, tensor in network.named_buffers() if "running" in name]
+    return [*network.parameters(), *running]

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+from metamix_zoo.learners.class_statistics import ClassStatistics
+
+
+def examples(seed, count=600):
+    torch.manual_seed(seed)
+    labels = torch.randint(3, (count,))
+    return torch.randn(count, 4) @ torch.randn(4, 4) + 3 * torch.randn(3, 4)[labels], labels
+
+
+def statistics_of(features, labels, chunk=10_000):
+    statistics = ClassStatistics(4, 4)
+    for part in zip(features.split(chunk), labels.split(chunk), strict=True):
+        statistics.add(*part)
+    return statistics
+
+
+@pytest.mark.parametrize("chunk", [1, 7, 600])
+def test_the_head_gives_the_posterior_of_gaussians_however_examples_arrive(chunk):
+    features, labels = examples(chunk)
+    means = [features[labels == c].mean(0) for c in range(3)]
+    covariance = np.cov((features - torch.stack(means)[labels]).T, bias=True)
+    covariance = 0.9 * covariance + 0.1 * np.trace(covariance) / 4 * np.eye(4)
+    densities = np.stack([stats.multivariate_normal(m, covariance).pdf(features) for m in means], 1)
+    weight, bias = statistics_of(features, labels, chunk).head()
+    posterior = (features @ weight.T + bias)[:, :3].softmax(1)
+    assert posterior.numpy() == pytest.approx(densities / densities.sum(1, keepdims=True), abs=1e-3)
+
+
+def test_old_classes_follow_a_drift_that_is_seen_only_on_other_images():
+    features, labels = examples(0)
+    others, slope, shift = (
+        3 * torch.randn(900, 4),
+        torch.eye(4) + 0.3 * torch.randn(4, 4),
+        torch.randn(4),
+    )
+    statistics, truth = (
+        statistics_of(features, labels),
+        statistics_of(features @ slope + shift, labels),
+    )
+    stale = (statistics.means - truth.means)[:3].norm()
+    statistics.follow_drift(others, others @ slope + shift)
+    assert (statistics.means - truth.means)[:3].norm() < 0.3 * stale
