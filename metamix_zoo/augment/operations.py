@@ -30,9 +30,12 @@ def apply_in_turn(images: Tensor, operations: Tensor, levels: Tensor) -> Tensor:
     """Apply stages x N `operations`. A level's sign is the direction of a geometric operation."""
     images = images.clone(memory_format=torch.contiguous_format)
     for operation, level in zip(operations, levels, strict=True):
-        recolours = operation <= SOLARIZE
-        images = update_rows(recolours, _recolour, images, operation, level)
-        images = update_rows(~recolours & (operation != SKIP), _warp, images, operation, level)
+        images = update_rows(operation == AUTOCONTRAST, _autocontrast, images)
+        images = update_rows(operation == EQUALIZE, _equalize, images)
+        images = update_rows(operation == POSTERIZE, _posterize, images, level)
+        images = update_rows(operation == SOLARIZE, _solarize, images, level)
+        warps = (operation >= ROTATE) & (operation != SKIP)
+        images = update_rows(warps, _warp, images, operation, level)
     return images
 
 
@@ -60,39 +63,38 @@ def random_chains(
     return chained.unflatten(0, (copies, -1))
 
 
-def _recolour(images: Tensor, operation: Tensor, level: Tensor) -> Tensor:
-    """The four colour operations, as one lookup table for each channel of each image."""
-    pixels = images.flatten(2).long()
-    values = torch.arange(256, device=images.device)
-    size = level.abs()[:, None, None]
-    dropped_bits = 4 + (0.4 * size).long()
-    posterized = (values >> dropped_bits) << dropped_bits
-    solarized = torch.where(values >= 256 - (25.6 * size).long(), 255 - values, values)
-    table = torch.where(operation[:, None, None] == POSTERIZE, posterized, solarized)
-    table = table.to(torch.uint8).repeat(1, 3, 1)
-    table = update_rows(operation == AUTOCONTRAST, _autocontrast_table, table, images)
-    table = update_rows(operation == EQUALIZE, _equalize_table, table, pixels)
-    return table.gather(2, pixels).view_as(images)
-
-
-def _autocontrast_table(_: Tensor, images: Tensor) -> Tensor:
+def _autocontrast(images: Tensor) -> Tensor:
     # In float64, as in Pillow, so that exact multiples truncate the same way.
     values = torch.arange(256, device=images.device, dtype=torch.float64)
-    low = images.flatten(2).amin(2, keepdim=True).double()
-    spread = images.flatten(2).amax(2, keepdim=True) - low
+    pixels = images.flatten(2)
+    low = pixels.amin(2, keepdim=True).double()
+    spread = pixels.amax(2, keepdim=True) - low
     scale = torch.full_like(spread, 255) / spread.clamp(min=1)
-    stretched = (values * scale - low * scale).clamp(0, 255)
-    return torch.where(spread > 0, stretched, values).to(torch.uint8)
+    table = torch.where(spread > 0, (values * scale - low * scale).clamp(0, 255), values)
+    return table.to(torch.uint8).gather(2, pixels.long()).view_as(images)
 
 
-def _equalize_table(table: Tensor, pixels: Tensor) -> Tensor:
-    values = torch.arange(256, device=pixels.device)
-    counts = torch.zeros_like(table, dtype=torch.int32)
+def _equalize(images: Tensor) -> Tensor:
+    values = torch.arange(256, device=images.device)
+    pixels = images.flatten(2).long()
+    counts = pixels.new_zeros(len(images), 3, 256, dtype=torch.int32)
     counts = counts.scatter_add_(2, pixels, counts.new_ones(1).expand_as(pixels))
-    brightest = counts.gather(2, pixels.amax(2, keepdim=True))
+    brightest = counts.gather(2, images.flatten(2).amax(2, keepdim=True).long())
     step = (pixels.shape[2] - brightest) // 255
     levelled = (counts.cumsum(2, dtype=torch.int32) - counts + step // 2) // step.clamp(min=1)
-    return torch.where(step > 0, levelled.clamp(max=255), values).to(torch.uint8)
+    table = torch.where(step > 0, levelled.clamp(max=255), values)
+    return table.to(torch.uint8).gather(2, pixels).view_as(images)
+
+
+def _posterize(images: Tensor, level: Tensor) -> Tensor:
+    dropped_bits = 4 + (0.4 * level.abs()).long()
+    kept = 256 - (torch.ones_like(dropped_bits) << dropped_bits)
+    return images & kept.to(torch.uint8)[:, None, None, None]
+
+
+def _solarize(images: Tensor, level: Tensor) -> Tensor:
+    highest_kept = (255 - (25.6 * level.abs()).long()).clamp(min=0).to(torch.uint8)
+    return images ^ (images > highest_kept[:, None, None, None]).to(torch.uint8).mul_(255)
 
 
 def _warp(images: Tensor, operation: Tensor, level: Tensor) -> Tensor:
@@ -100,7 +102,7 @@ def _warp(images: Tensor, operation: Tensor, level: Tensor) -> Tensor:
     height, width = images.shape[2:]
 
     def amount(of: int, size: Tensor) -> Tensor:
-        return torch.where(operation == of, size, 0)[:, None, None]
+        return torch.where(operation == of, size, 0)[:, None]
 
     angle = amount(ROTATE, (3 * level).trunc().deg2rad())
     shear_x, shear_y = amount(SHEAR_X, 0.03 * level), amount(SHEAR_Y, 0.03 * level)
@@ -108,14 +110,19 @@ def _warp(images: Tensor, operation: Tensor, level: Tensor) -> Tensor:
     shift_y = amount(TRANSLATE_Y, (level * height / 30).trunc())
     # Pixel centres, measured from the image's centre; a shear is about the top-left corner.
     x = torch.arange(width, device=images.device) + (1 - width) / 2
-    y = torch.arange(height, device=images.device)[:, None] + (1 - height) / 2
+    y = torch.arange(height, device=images.device) + (1 - height) / 2
     cos, sin = angle.cos(), angle.sin()
-    across = (cos * x + shift_x) + (shear_x * (y + height / 2) - sin * y)
-    down = (cos * y + shift_y) + (shear_y * (x + width / 2) + sin * x)
-    grid = torch.stack([across.mul_(2 / width), down.mul_(2 / height)], 1)
-    inside = grid.abs().amax(1, keepdim=True) <= 1
+    across = cos * x + shift_x, shear_x * (y + height / 2) - sin * y
+    down = shear_y * (x + width / 2) + sin * x, cos * y + shift_y
+    by_column, by_row = (
+        torch.stack([a * (2 / width), d * (2 / height)], 1)
+        for a, d in zip(across, down, strict=True)
+    )
+    grid = by_column[:, :, None, :] + by_row[:, :, :, None]
     sampled = F.grid_sample(
         images.float(), grid.permute(0, 2, 3, 1), padding_mode="border", align_corners=False
     )
+    reach = grid.abs()
+    inside = torch.maximum(reach[:, :1], reach[:, 1:]).le_(1)
     # Pillow truncates; the margin keeps rounding error from taking a level off exact values.
-    return sampled.add_(0.02).to(torch.uint8).mul_(inside.to(torch.uint8))
+    return sampled.mul_(inside).add_(0.02).to(torch.int32).to(torch.uint8)

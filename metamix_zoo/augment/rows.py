@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+_CACHED_VALUES = 1 << 19
+
 
 def update_rows(
     chosen: Tensor, function: Callable[..., Tensor], rows: Tensor, *arguments: Tensor
@@ -17,6 +19,9 @@ def update_rows(
         mask = chosen.view(-1, *[1] * (rows.dim() - 1))
         return torch.where(mask, function(rows, *arguments), rows)
     picked = chosen.nonzero()[:, 0]
-    if len(picked):
-        rows[picked] = function(*(tensor.index_select(0, picked) for tensor in (rows, *arguments)))
+    chunk = max(_CACHED_VALUES // rows[0].numel(), 1)
+    for start in range(0, len(picked), chunk):
+        part = picked[start : start + chunk]
+        result = function(*(tensor.index_select(0, part) for tensor in (rows, *arguments)))
+        rows.numpy()[part.numpy()] = result.numpy()  # copies whole rows; torch goes by element
     return rows

@@ -83,7 +83,7 @@ def sbatch_options(assignments: Sequence[str]) -> Document:
 
 def check_available() -> None:
     if find_spec("submitit") is None:
-        raise ZooError("--slurm needs submitit: pip install 'metamix-zoo[slurm]'")
+        raise ZooError("--slurm needs: pip install submitit")
     if not all(map(shutil.which, ("sbatch", "squeue", "srun"))):
         raise ZooError("--slurm needs sbatch, squeue and srun on PATH; run it on a login node")
 

@@ -37,7 +37,7 @@ def export_onnx(model: ZooModel, path: Path) -> None:
     if path.suffix != ".onnx":
         raise ZooError(f"the file's name must end in .onnx, and {path} does not")
     if missing := [package for package in _PACKAGES if find_spec(package) is None]:
-        raise ZooError(f"ONNX export needs {', '.join(missing)}: pip install 'metamix-zoo[onnx]'")
+        raise ZooError(f"ONNX export needs: pip install {' '.join(missing)}")
     check_writable(path)
     content = _convert(model)
     _check_against_runtime(model, content)

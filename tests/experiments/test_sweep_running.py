@@ -157,7 +157,7 @@ def test_slurm_trouble_is_one_line(refused, slurm_commands, monkeypatch):
     slurm_commands(sbatch="echo 'invalid partition' >&2; exit 1")
     assert "invalid partition" in refused(*command)
     monkeypatch.setitem(sys.modules, "submitit", None)
-    assert "metamix-zoo[slurm]" in refused(*command)
+    assert "pip install submitit" in refused(*command)
 
 
 def test_sbatch_options_replace_the_defaults_they_conflict_with():

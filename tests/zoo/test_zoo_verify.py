@@ -73,4 +73,4 @@ def test_export_refuses(finished_run, refused, monkeypatch):
     assert "unknown format" in refused("export", finished_run, "--format=tflite")
     assert ".onnx" in refused("export", finished_run, "--out", finished_run / "model.safetensors")
     monkeypatch.setitem(sys.modules, "onnxscript", None)
-    assert "metamix-zoo[onnx]" in refused("export", finished_run)
+    assert "pip install onnx" in refused("export", finished_run)
