@@ -67,7 +67,7 @@ def test_a_known_class_gets_more_examples_and_no_second_id(first_run, tmp_path):
 
 
 def test_new_classes_are_learned_and_old_ones_kept(first_run, tmp_path, cli):
-    run = first_run("none_plus", 60, model__width=8, train__batch_size=16, train__epochs=8)
+    run = first_run("none_plus", 60, model__width=8, train__batch_size=16, train__epochs=20)
     status, printed, _ = cli(
         "extend", run, write_classes(tmp_path / "more", ["bars"], 60), "--out", "second"
     )
