@@ -44,7 +44,7 @@ def test_a_zoo_model_gives_its_committed_score_on_real_images(name, real_data):
 
 def test_the_example_learns_real_classes_from_folders(real_data, tmp_path, monkeypatch, capsys):
     data = load_dataset("cifar10", real_data)
-    for row in data.train.order[:400].tolist():
+    for row in data.train.order[:1000].tolist():
         name = data.classes[data.train.labels[row]]
         if folder := {"ship": "first", "frog": "first", "truck": "second"}.get(name):
             path = tmp_path / folder / name / f"{row}.png"

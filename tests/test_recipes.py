@@ -42,6 +42,17 @@ def test_paper_recipes_have_the_published_settings(name, lr, drops, learner):
     assert (learner | {"buffer_size": 500}).items() <= recipe.learner.items()
 
 
+def test_quoted_numbers_and_capitals_mean_the_same(tmp_path):
+    (tmp_path / "r.toml").write_text(
+        'format_version = "1"\nprotocol = "IN1K"\ndata.name = "CIFAR10"\nlearner.name = "DER"\n'
+        'augmentation.name = "AugMix"\ntrain.lr = "1e-3"\ndata.shuffle_classes = "True"'
+    )
+    clean = load_recipe(
+        "augmix_der_cifar10.in1k", {"train.lr": 0.001, "data.shuffle_classes": True}
+    )
+    assert load_recipe(tmp_path / "r.toml") == clean
+
+
 def test_what_show_prints_trains(cli, tiny_options):
     shown = cli(
         "show", "ra_der_synthetic", *tiny_options, "--seed", 3, "--set", "train.lr = .01"
@@ -57,7 +68,7 @@ def test_what_show_prints_trains(cli, tiny_options):
     ("arguments", "message"),
     [
         ("metamix_der_cifr100", "did you mean 'metamix_der_cifar100'"),
-        ("metamix_der_cifar100.in1K", "did you mean 'in1k'"),
+        ("metamix_der_cifar100.in1l", "did you mean 'in1k'"),
         ("metamix_der_miniimagenet.in1k", "ImageNet training images"),
         ("none_der_cifar10 --set lr=1", "did you mean 'train.lr'"),
         ("none_der_cifar10 --set learner.bufer_size=9", "did you mean 'learner.buffer_size'"),

@@ -23,7 +23,8 @@ def load_recipe(source: Recipe | str | Path, overrides: Mapping[str, Any] | None
         given = _read_file(path)
     else:
         given = _parse_name(str(source))
-    return _compose(given | dict(overrides or {}))
+    given |= overrides or {}
+    return _compose({key: _as_meant(value) for key, value in given.items()})
 
 
 def parse_overrides(assignments: Iterable[str], seed: int | None = None) -> Document:
@@ -33,7 +34,7 @@ def parse_overrides(assignments: Iterable[str], seed: int | None = None) -> Docu
         key, equals, text = (piece.strip() for piece in assignment.partition("="))
         if not equals:
             raise ZooError(f"--set takes key=value, such as train.lr=0.1, not {assignment!r}")
-        overrides[key] = _parse_value(text)
+        overrides[key] = _as_meant(text)
     return overrides
 
 
@@ -48,7 +49,10 @@ def flatten(document: Document) -> Document:
     return flat
 
 
-def _parse_value(text: str) -> Any:
+def _as_meant(text: Any) -> Any:
+    """A number, truth value or list that was given as text. Other text is a name, in any case."""
+    if not isinstance(text, str):
+        return text
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     for parse in (int, float, lambda text: tomllib.loads(f"value = {text}")["value"]):
@@ -56,11 +60,11 @@ def _parse_value(text: str) -> Any:
             return parse(text)
         except ValueError:
             continue
-    return text
+    return text.strip().lower()
 
 
 def _parse_name(name: str) -> Document:
-    stem, dot, protocol = name.partition(".")
+    stem, dot, protocol = name.lower().partition(".")
     names = list_recipes(unlisted=True)
     stems = dict.fromkeys(known.partition(".")[0] for known in names)
     if stem not in stems:
@@ -80,7 +84,8 @@ def _read_file(path: Path) -> Document:
         raise ZooError(f"{path} is not UTF-8 text; save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
         raise ZooError(f"{path} is not valid TOML: {error}") from error
-    check_version({"format_version": document.pop("format_version", FORMAT_VERSION)}, path)
+    version = _as_meant(document.pop("format_version", FORMAT_VERSION))
+    check_version({"format_version": version}, path)
     return flatten(document)
 
 

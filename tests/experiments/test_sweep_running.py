@@ -49,7 +49,7 @@ def test_a_sweep_resumes_then_skips(cli, tiny, tiny_options, tmp_path):
     assert "paused at step 5 of 12" in cli(*command, "--dry-run").out
     status, out, _ = cli(*command)
     assert status == 0 and "1 done, 0 left, 0 failed" in out
-    assert "Resuming at step 5" in (tmp_path / "runs/logs" / f"{RUN}.log").read_text()
+    assert "resuming at step 5" in (tmp_path / "runs/logs" / f"{RUN}.log").read_text()
     results = json.loads((folder / "results/test-contrast-limit12.json").read_text())
     assert results["model"]["steps"] == 12
 

@@ -210,18 +210,13 @@ def test_clser_publishes_its_stable_network(train, tmp_path):
     assert not torch.equal(published, state["learner.network.fc.weight"])
 
 
-def test_replay_beats_fine_tuning(train, tmp_path):
-    settings = {
-        "model.width": 4,
-        "data.train_per_class": 0,
-        "train.epochs": 1,
-        "train.batch_size": 16,
-    }
-    settings |= {"learner.buffer_size": 100}
-    replay, fine_tuning = (
-        train("none_der", tmp_path / str(len(off)), settings | off).history["metrics"]["class_il"]
-        for off in ({}, {"learner.alpha": 0, "learner.beta": 0})
-    )
+def test_replay_beats_fine_tuning(tmp_path):
+    def class_il(out, overrides):
+        run = metamix_zoo.train("none_der_synthetic", out, overrides=overrides, quiet=True)
+        return run.history["metrics"]["class_il"]
+
+    replay = class_il(tmp_path / "replay", {})
+    fine_tuning = class_il(tmp_path / "plain", {"learner.alpha": 0, "learner.beta": 0})
     assert fine_tuning["average_accuracy"] < 45 and fine_tuning["forgetting"] > 30
     assert replay["average_accuracy"] > 70
 

@@ -93,12 +93,12 @@ def commit(checkout, finished_run):
     scored = metamix_zoo.evaluate(finished_run, corruptions="fog", severities=1, limit=12)
     trained = json.loads((finished_run / "training.json").read_text())
 
-    def write(name, seed, robust, device="a CPU", overrides=None):
+    def write(name, seed, robust, gpu=False, overrides=None):
         settings = {"train.seed": seed, **(overrides or {})}
         recipe = metamix_zoo.load_recipe(name, settings).to_document()
         results, history = copy.deepcopy(scored), copy.deepcopy(trained)
         results["model"].update(recipe=recipe, sha256=f"{name} {seed}")
-        results["data"]["limit"], results["hardware"]["device"] = None, device
+        results["data"]["limit"], results["hardware"]["gpu"] = None, gpu
         results["corruptions"].update(names=TEST, severities=[1, 2, 3, 4, 5])
         results["robust"].update(class_il=robust, task_il=robust + 40)
         history["recipe"], history["log"]["m"] = recipe, [0.25, 0.3, 0.4321]
@@ -127,7 +127,7 @@ def test_cards_follow_the_results(checkout, commit):
     shutil.rmtree(checkout / "results")
     for seed in range(3):
         printed = {"augmentation.max_m": 1}
-        commit("metamix_der_miniimagenet.paper", seed, 20.0 + 2 * seed, "NVIDIA H100", printed)
+        commit("metamix_der_miniimagenet.paper", seed, 20.0 + 2 * seed, True, printed)
         commit("augmix_der_miniimagenet.paper", seed, 19.0)
     card = cards.generated(checkout, "MODEL_CARD.md")
     assert "22.00 ± 2.00 / 62.00 ± 2.00" in card and "at most 1 (the paper's printed" in card
