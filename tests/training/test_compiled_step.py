@@ -1,12 +1,15 @@
 import copy
+import shutil
 
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
 from metamix_zoo import load_recipe
+from metamix_zoo.augment import operations
 from metamix_zoo.data.synthetic import synthetic_dataset
 from metamix_zoo.models.pretrained import new_network
+from metamix_zoo.randomness import Random
 from metamix_zoo.recipe.parts import parts
 from metamix_zoo.training import accelerate
 from metamix_zoo.training.step import TrainingStep
@@ -14,6 +17,8 @@ from metamix_zoo.training.step import TrainingStep
 SPLIT = synthetic_dataset().train
 BATCHES = list(zip(SPLIT.images.split(8), SPLIT.labels.split(8), strict=True))[:4]
 PAIRS = [f"{a}_{learner}" for learner in parts("learner") for a in parts("augmentation")]
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
 # Every learner and every augmentation once.
 COVERING = [
     "metamix_der",
@@ -37,7 +42,7 @@ def new_step(pair, tiny, optimizer="sgd"):
     return step
 
 
-def assert_steps_agree(step, run, eager, device="cpu", tolerance=1e-3):
+def assert_steps_agree(step, run, eager, device="cpu"):
     """Step by step from equal states, since training blows up rounding differences."""
     for images, labels in BATCHES:
         before = copy.deepcopy(eager.state_dict())
@@ -48,7 +53,7 @@ def assert_steps_agree(step, run, eager, device="cpu", tolerance=1e-3):
             actual = step.state_dict()[name].cpu()
             if expected.is_floating_point():
                 change = (expected - before[name]).norm()
-                assert (actual - expected).norm() <= tolerance * change + 1e-9, name
+                assert (actual - expected).norm() <= 1e-3 * change + 1e-9, name
             else:
                 assert torch.equal(actual, expected), name
 
@@ -72,14 +77,29 @@ def test_the_step_is_one_graph_that_equals_eager(pair, tiny):
 
 
 @pytest.mark.slow
+@needs_compiler
 def test_generated_code_equals_eager(tiny):
-    step = new_step("metamix_der", tiny)
+    step = new_step("none_der", tiny)
     assert_steps_agree(step, accelerate.compile_step(step), copy.deepcopy(step))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.slow
+@needs_compiler
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_generated_code_gives_the_nine_operations_to_a_level(device):
+    random = Random.from_seed(0)
+    arguments = SPLIT.images[:90], torch.arange(90)[None] % 10, 6 * random.uniform(1, 90) - 3
+    compiled = torch.compile(operations.apply_in_turn, fullgraph=True)
+    result = compiled(*(tensor.to(device) for tensor in arguments)).cpu()
+    error = (result.int() - operations.apply_in_turn(*arguments)).abs()
+    assert error.max() <= 1 and error.count_nonzero() < 0.001 * error.numel()
+
+
+@needs_cuda
 @pytest.mark.parametrize("pair", COVERING)
-def test_the_captured_cuda_step_equals_the_cpus(pair, tiny):
+def test_the_captured_cuda_step_equals_the_cpus(pair, tiny, monkeypatch):
+    # One warped pixel rounded the other way is enough to change the tiny network's gradients.
+    monkeypatch.setattr(operations, "_warp", lambda images, *_: images.flip(2))
     step = new_step(pair, tiny)
     eager = copy.deepcopy(step)
     example = (tensor.cuda() for tensor in BATCHES[0])
