@@ -48,7 +48,7 @@ def evaluate(
     loaded = metamix_zoo.create_model(model)
     run = Path(model).expanduser()
     in_run = not full_name(model) and run.is_dir()
-    folder, prefix = (run / RESULTS, "") if in_run else (Path(), f"{loaded.name}-")
+    folder, prefix = (run / RESULTS, "") if in_run else (Path(), Path(f"{loaded.name}-").name)
     check_writable(json or folder / "results.json")
     results = metamix_zoo.evaluate(
         loaded,

@@ -16,11 +16,12 @@ PIXEL_LIMIT = 500_000_000
 def read_image(source: Path | bytes, size: int | None = None, name: str = "") -> np.ndarray:
     """3 x H x W uint8; with `size`, squeezed to a square of that side."""
     name = name or str(source)
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS or PIXEL_LIMIT, PIXEL_LIMIT)
+    if Image.MAX_IMAGE_PIXELS and Image.MAX_IMAGE_PIXELS < PIXEL_LIMIT:
+        # Pillow's own limit is for the whole process, and below what phones now shoot.
+        Image.MAX_IMAGE_PIXELS = PIXEL_LIMIT
+        warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
     try:
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            opened = Image.open(io.BytesIO(source) if isinstance(source, bytes) else source)
-        with opened:
+        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as opened:
             if opened.width * opened.height > PIXEL_LIMIT:
                 raise Image.DecompressionBombError
             if size:

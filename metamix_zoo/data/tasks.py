@@ -27,7 +27,7 @@ def build_task_map(
     if not sizes:
         if shuffle_seed is not None:
             raise ZooError("data.shuffle_classes cannot apply when data.tasks names the classes")
-        return check_task_map([task for task in layout if isinstance(task, list)], classes)
+        return _named_task_map([task for task in layout if isinstance(task, list)], classes)
     if min(sizes) < 1:
         raise ZooError("every task needs at least one class")
     if sum(sizes) != len(classes):
@@ -38,7 +38,7 @@ def build_task_map(
     return [order[start:stop] for start, stop in pairwise(accumulate(sizes, initial=0))]
 
 
-def check_task_map(tasks: Sequence[Sequence[int | str]], classes: Sequence[str]) -> TaskMap:
+def _named_task_map(tasks: Sequence[Sequence[int | str]], classes: Sequence[str]) -> TaskMap:
     """Tasks given as class names or ids, as ids. No class may be in two tasks."""
     ids = {name: index for index, name in enumerate(classes)}
 

@@ -6,6 +6,8 @@ from metamix_zoo.corruptions.names import FAMILIES, SEVERITIES, TEST, VALIDATION
 from metamix_zoo.evaluation.scoring import SCENARIOS, mean_of_known
 from metamix_zoo.files import Document
 
+FULL_BENCHMARK = "test-all.json"
+
 
 def average(scores: Sequence[Document]) -> Document:
     """The mean of scores on the same images."""
@@ -23,6 +25,9 @@ def average(scores: Sequence[Document]) -> Document:
         },
         "by_task": {"images": scores[0]["by_task"]["images"], **by_task},
     }
+
+
+FULL_BENCHMARK = "test-all.json"
 
 
 def averaged_names(names: Sequence[str]) -> list[str]:
@@ -44,7 +49,7 @@ def robust_summary(by_corruption: dict[str, Document]) -> Document | None:
 
 
 def file_name(results: Document) -> str:
-    """A name that differs whenever the images do, such as test-all.json for the full benchmark."""
+    """A name that differs whenever the images do, such as FULL_BENCHMARK."""
     data, corruptions = results["data"], results["corruptions"]
     groups = {"all": TEST, "validation": VALIDATION, "none": (), **FAMILIES}
     names = set(corruptions["names"])

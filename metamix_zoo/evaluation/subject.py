@@ -4,13 +4,14 @@ import copy
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 
 from metamix_zoo.data.datasets import load_dataset
 from metamix_zoo.data.split import Dataset, Selection, everything, hold_out
-from metamix_zoo.data.tasks import TaskMap, build_task_map, check_task_map
+from metamix_zoo.data.tasks import TaskMap, build_task_map
 from metamix_zoo.devices import pick_device
 from metamix_zoo.errors import ZooError, unknown
 from metamix_zoo.evaluation.foreign import Model, PerChannel, as_classifier, home_of, in_eval_mode
@@ -26,6 +27,13 @@ Tasks = int | Sequence[int] | Sequence[Sequence[int | str]]
 
 _SPLITS = ("auto", "test", "validation")
 _PRECISIONS = ("auto", "float32", "bfloat16", "float16")
+
+
+def _plain(value: Any) -> Any:
+    """NumPy and torch values as Python's, at any depth."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return value if isinstance(value, int | str) else [_plain(item) for item in value]
 
 
 class Subject:
@@ -79,11 +87,7 @@ class Subject:
             return build_task_map(
                 dataset.classes, load_recipe(f"none_der_{dataset.name}").data.tasks
             )
-        if isinstance(tasks, int):
-            return build_task_map(dataset.classes, tasks)
-        if sizes := [size for size in tasks if isinstance(size, int)]:
-            return build_task_map(dataset.classes, sizes)
-        return check_task_map([t for t in tasks if not isinstance(t, int)], dataset.classes)
+        return build_task_map(dataset.classes, _plain(tasks))
 
     def classifier(self, tasks: TaskMap, mean: PerChannel, std: PerChannel) -> Classifier:
         if self.zoo and (mean, std) != (0, 1):

@@ -6,6 +6,7 @@ from rich.table import Table
 from metamix_zoo.evaluation.scoring import mean_of_known
 from metamix_zoo.files import Document
 from metamix_zoo.recipe.parts import part
+from metamix_zoo.text import printable
 
 SCENARIO_TITLES = {"class_il": "Class-IL", "task_il": "Task-IL"}
 _MOST_TASK_COLUMNS = 10
@@ -80,4 +81,4 @@ def results_heading(results: Document) -> str:
         lines.append(f".{protocol}: {part('protocol', protocol)['about']}")
         if model["steps"] < model["total_steps"]:
             lines.append(f"Unfinished: step {model['steps']:,} of {model['total_steps']:,}")
-    return "\n".join(lines)
+    return "\n".join(map(printable, lines))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from metamix_zoo.errors import ZooError
+from metamix_zoo.evaluation.results import FULL_BENCHMARK
 from metamix_zoo.files import Document, read_document
 from metamix_zoo.report.entry import Entry
 from metamix_zoo.zoo.checkpoint import CONFIG, HISTORY, RESULTS, WEIGHTS
@@ -80,7 +81,7 @@ class Collection:
 def _fetch_benchmark(source: HubId) -> Path:
     """A published model's full results, with the history of the same commit cached beside them."""
     commit = download(source, HISTORY).parent.name
-    return download(HubId(source.repo, commit), f"{RESULTS}/test-all.json")
+    return download(HubId(source.repo, commit), f"{RESULTS}/{FULL_BENCHMARK}")
 
 
 def _looks_like_results(path: Path) -> bool:

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from metamix_zoo.errors import ZooError
-from metamix_zoo.evaluation.results import file_name
+from metamix_zoo.evaluation.results import FULL_BENCHMARK, file_name
 from metamix_zoo.files import Document, read_document
 from metamix_zoo.recipe.schema import Recipe
 from metamix_zoo.zoo.checkpoint import HISTORY, RESULTS
 
-_BENCHMARK = "test-all.json"
 _PACKAGE = Path("metamix_zoo", "zoo")
 
 
@@ -28,14 +27,14 @@ class Record:
 def read_records(checkout: Path) -> list[Record]:
     index = read_document(checkout / _PACKAGE / "index.json")["models"].values()
     homes = {entry["sha256"]: "Hub" if "repo" in entry else "bundled" for entry in index}
-    bundled = sorted((checkout / _PACKAGE).glob(f"weights/[!.]*/{RESULTS}/{_BENCHMARK}"))
-    others = sorted(checkout.glob(f"{RESULTS}/*/{_BENCHMARK}"))
+    bundled = sorted((checkout / _PACKAGE).glob(f"weights/[!.]*/{RESULTS}/{FULL_BENCHMARK}"))
+    others = sorted(checkout.glob(f"{RESULTS}/*/{FULL_BENCHMARK}"))
     records: dict[str, Record] = {}
     for path in bundled + others:
         run = path.parents[1] if path in bundled else path.parent
         results, history = read_document(path), read_document(run / HISTORY)
         model = results["model"]
-        if file_name(results) != _BENCHMARK or model["steps"] < model["total_steps"]:
+        if file_name(results) != FULL_BENCHMARK or model["steps"] < model["total_steps"]:
             raise ZooError(f"{path} is not of a finished run on the whole benchmark")
         if (history["recipe"], history["steps"]) != (model["recipe"], model["steps"]):
             raise ZooError(f"{path} and {run / HISTORY} are of different runs")

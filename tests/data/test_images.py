@@ -70,6 +70,7 @@ def test_a_truncated_file_is_named(tmp_path, kept):
         read_image(path)
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [23_000, 90_000])
 def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
     path = tmp_path / "huge.png"

@@ -135,6 +135,9 @@ def test_anyones_model_is_scored_in_eval_mode_and_left_as_it_was(flat_cifar):
     assert model.training and model.dropout.training
     results = evaluate(model, "cifar10", corruptions="none", tasks=[[9, 0, 4], ["b"]], **QUIET)
     assert results["clean"]["by_task"]["images"] == [30, 10]
+    for tasks in (np.array([4, 6]), torch.arange(10).split([4, 6]), [range(4), range(4, 10)]):
+        results = evaluate(model, "cifar10", corruptions="none", tasks=tasks, **QUIET)
+        assert json.dumps(results["tasks"]) == "[[0, 1, 2, 3], [4, 5, 6, 7, 8, 9]]"
 
 
 def test_other_input_scaling_stops_with_a_hint(flat_cifar):
