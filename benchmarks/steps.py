@@ -47,7 +47,7 @@ def measure_grid(device: torch.device) -> Iterator[Row]:
         for learner, augmentation, size in cases + [(n, "none", 5000) for n in parts("learner")]:
             overrides = settings | {"learner.buffer_size": size}
             recipe = load_recipe(f"{augmentation}_{learner}_{data}", overrides)
-            repeats = 3 if sum(passes(recipe).values()) < 6 else 1
+            repeats = 3 if sum(passes(recipe).values()) < 6 else 2
             ours = best_ms(prepared_step(recipe, device), device, repeats, calls)
             yield _against_bare(f"{recipe.name}, buffer {size}", recipe, ours, bare)
 

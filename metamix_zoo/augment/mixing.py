@@ -25,9 +25,9 @@ def mix(images: Tensor, chains: Tensor, w: Tensor, m: Tensor) -> Tensor:
     `m` and each `w[i]` are scalars, or VIEWS x N.
     """
     shares = ((1 - m) * w / 255)[..., None, None, None]
-    views = (m / 255)[..., None, None, None] * images.float()
+    views = (m / 255)[..., None, None, None] * images.float().expand_as(chains[0])
     for share, chain in zip(shares, chains, strict=True):
-        views = torch.addcmul(views, share, chain.float())
+        views.addcmul_(share, chain.float())
     return views
 
 

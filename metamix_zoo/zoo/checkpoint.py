@@ -129,12 +129,12 @@ def load_model(folder: Path) -> ZooModel:
     model = assemble(config, weights)
     model.header, model.folder = header, folder
     if header["has_mixer"]:
-        with torch.device("meta"):
+        with torch.random.fork_rng(devices=[]):
             mixer = Mixer(model.num_features)
         tensors, mixer_header = read_tensors(folder / MIXER)
         if mixer_header.get("config_sha256") != header["config_sha256"]:
             raise ZooError(f"{folder / MIXER} belongs to another run; fetch or copy it again")
-        mixer.load_state_dict({name: t.clone() for name, t in tensors.items()}, assign=True)
+        mixer.load_state_dict(tensors)
         model.attach_mixer(mixer.eval())
     return model
 
