@@ -2,7 +2,6 @@
 
 import math
 
-import torch
 from torch import Tensor
 
 from metamix_zoo.augment.operations import random_chains
