@@ -17,12 +17,13 @@ TINY = {
     "data.train_per_class": 8,
     "learner.buffer_size": 20,
 }
-REAL_DATA = os.environ.pop("METAMIX_ZOO_DATA", None)
+REAL_DATA = os.environ.get("METAMIX_ZOO_DATA")
 Output = namedtuple("Output", "status out err")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
+def private_environment(tmp_path_factory):
+    os.environ.pop("METAMIX_ZOO_DATA", None)
     os.environ["METAMIX_ZOO_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 

@@ -66,7 +66,7 @@ def random_chains(
 def _autocontrast(images: Tensor) -> Tensor:
     # In float64, as in Pillow, so that exact multiples truncate the same way.
     values = torch.arange(256, device=images.device, dtype=torch.float64)
-    pixels = images.flatten(2)
+    pixels = images.flatten(2).int()  # torch.compile gets the minimum of uint8 wrong on a CPU
     low = pixels.amin(2, keepdim=True).double()
     spread = pixels.amax(2, keepdim=True) - low
     scale = torch.full_like(spread, 255) / spread.clamp(min=1)

@@ -14,7 +14,7 @@ Step = Callable[[Tensor, Tensor], None]
 _WARM_UP_STEPS = 3
 
 
-def compile_step(step: TrainingStep, backend: str | Callable = "inductor") -> Step:
+def compile_step(step: TrainingStep, backend: str = "inductor") -> Step:
     """One graph for the whole step: augmentation, backward passes, optimiser and buffer."""
     torch.compiler.assume_constant_result(label_salt)
     compiled = torch.compile(step, fullgraph=True, dynamic=False, backend=backend)

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 import torch
-from torch._dynamo.testing import CompileCounterWithBackend
+import torch._dynamo
 
 from metamix_zoo import load_recipe
 from metamix_zoo.augment import operations
@@ -71,9 +71,9 @@ def test_the_step_reads_no_value_on_the_host_and_keeps_its_tensors(pair, tiny):
 @pytest.mark.parametrize("pair", COVERING)
 def test_the_step_is_one_graph_that_equals_eager(pair, tiny):
     step = new_step(pair, tiny, "adamw" if pair == "none_der" else "sgd")
-    backend = CompileCounterWithBackend("aot_eager")
-    assert_steps_agree(step, accelerate.compile_step(step, backend), copy.deepcopy(step))
-    assert backend.frame_count == 1
+    # A graph break raises too, since the step is compiled with fullgraph.
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        assert_steps_agree(step, accelerate.compile_step(step, "aot_eager"), copy.deepcopy(step))
 
 
 @pytest.mark.slow
