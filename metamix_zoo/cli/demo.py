@@ -27,7 +27,7 @@ def demo(
     from metamix_zoo.zoo.checkpoint import RESULTS
 
     columns = {
-        f"{kind} {title}": (kind, scenario)
+        f"{kind}\n{title}": (kind, scenario)
         for kind in ("clean", "robust")
         for scenario, title in SCENARIO_TITLES.items()
     }
@@ -42,5 +42,5 @@ def demo(
         table.add_row(label, *(percent(results[kind][key]) for kind, key in columns.values()))
     report = write_report([out / recipe for recipe in _RECIPES.values()], out / "report")
     print_table(table)
-    print("Robust: the mean of 15 corruptions x 5 severities. The data is synthetic, so these")
-    print(f"figures say nothing about real images. The report is {report}")
+    print("Robust: the mean of 15 corruptions x 5 severities. The data is synthetic, so")
+    print(f"these figures say nothing about real images. The report is {report}")
