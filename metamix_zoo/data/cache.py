@@ -35,7 +35,15 @@ def cached_images(
     path = cache_folder() / f"{key.hexdigest()[:32]}.uint8"
     shape = (count, 3, size, size)
     if not path.is_file() or path.stat().st_size != np.prod(shape):
-        with replacing(path) as partial, partial.open("wb") as file:
-            for image in decode():
-                file.write(image.tobytes())
+        write_pixels(path, decode())
+    return map_pixels(path, shape)
+
+
+def write_pixels(path: Path, images: Iterable[np.ndarray]) -> None:
+    with replacing(path) as partial, partial.open("wb") as file:
+        for image in images:
+            file.write(image.tobytes())
+
+
+def map_pixels(path: Path, shape: tuple[int, ...]) -> Tensor:
     return torch.from_numpy(np.memmap(path, np.uint8, "c", shape=shape))

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from metamix_zoo.data.cache import cached_images
+from metamix_zoo.data.cache import cached_images, map_pixels, write_pixels
 from metamix_zoo.data.split import Split
 from metamix_zoo.errors import ZooError
-from metamix_zoo.files import Document, read_document, replacing, write_document
+from metamix_zoo.files import Document, read_document, write_document
 
 KEPT = "test_images"
 _PIXELS, _INDEX = "pixels.uint8", "index.json"
@@ -25,9 +25,7 @@ class KeptData:
     trained: np.ndarray  # digests
 
     def write(self, run: Path) -> None:
-        with replacing(run / KEPT / _PIXELS) as partial, partial.open("wb") as file:
-            for image in _images([self.test]):
-                file.write(image.tobytes())
+        write_pixels(run / KEPT / _PIXELS, _images([self.test]))
         index = {
             "shape": [len(self.test), *self.test.images.shape[1:]],
             "labels": self.test.labels[self.test.rows].tolist(),
@@ -36,15 +34,14 @@ class KeptData:
         write_document(run / KEPT / _INDEX, index)
 
 
-def has_kept_data(run: Path | None) -> bool:
-    return run is not None and (run / KEPT / _INDEX).is_file()
+def has_kept_data(run: Path) -> bool:
+    return (run / KEPT / _INDEX).is_file()
 
 
 def read_kept_data(run: Path, data_config: Document) -> KeptData:
     index, path = read_document(run / KEPT / _INDEX), run / KEPT / _PIXELS
     if path.stat().st_size == np.prod(index["shape"]):
-        pixels = np.memmap(path, np.uint8, "c", shape=tuple(index["shape"]))
-        test = Split(torch.from_numpy(pixels), torch.tensor(index["labels"]))
+        test = Split(map_pixels(path, tuple(index["shape"])), torch.tensor(index["labels"]))
         if test.fingerprint == data_config["test_fingerprint"]:
             return KeptData(test, np.frombuffer(bytes.fromhex(index["trained"]), "S16"))
     raise ZooError(f"{run / KEPT} is damaged, or belongs to another run; copy it again")

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -23,13 +24,11 @@ def read_parquet(
     labels = []
     for file in files:
         try:
-            with pq.ParquetFile(file) as shard:
+            with _opened(file) as shard:
                 features = json.loads(shard.schema_arrow.metadata[b"huggingface"])["info"]
                 names = tuple(features["features"][label_column]["names"])
                 shard.schema_arrow.field(image_column)
                 labels.append(shard.read([label_column])[label_column].to_numpy())
-        except (pa.ArrowException, OSError) as error:
-            raise ZooError(f"{file} is damaged or incomplete; download it again") from error
         except (KeyError, TypeError) as error:
             raise ZooError(
                 f"{file} lacks the Hub's {image_column!r} and {label_column!r} columns with "
@@ -53,11 +52,17 @@ def _check_no_shard_is_missing(files: Sequence[Path]) -> None:
 
 def _decode(files: Sequence[Path], column: str, size: int) -> Iterator[np.ndarray]:
     for file in files:
-        try:
-            # Small reads: miniImageNet's shards hold half a gigabyte of full-size JPEGs each.
-            with pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False) as shard:
-                for batch in shard.iter_batches(256, columns=[column]):
-                    for encoded in batch[column].field("bytes").to_pylist():
-                        yield read_image(encoded, size, name=f"an image in {file}")
-        except (pa.ArrowException, OSError) as error:
-            raise ZooError(f"{file} is damaged or incomplete; download it again") from error
+        with _opened(file) as shard:
+            for batch in shard.iter_batches(256, columns=[column]):
+                for encoded in batch[column].field("bytes").to_pylist():
+                    yield read_image(encoded, size, name=f"an image in {file}")
+
+
+@contextmanager
+def _opened(file: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        # Small reads: miniImageNet's shards hold half a gigabyte of full-size JPEGs each.
+        with pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False) as shard:
+            yield shard
+    except (pa.ArrowException, OSError) as error:
+        raise ZooError(f"{file} is damaged or incomplete; download it again") from error

@@ -12,6 +12,10 @@ from metamix_zoo.recipe.schema import TaskLayout
 TaskMap = list[list[int]]
 
 
+def classes_in(tasks: TaskMap) -> list[int]:
+    return [class_id for task in tasks for class_id in task]
+
+
 def build_task_map(
     classes: Sequence[str], layout: TaskLayout, shuffle_seed: int | None = None
 ) -> TaskMap:
@@ -55,7 +59,7 @@ def _named_task_map(tasks: Sequence[Sequence[int | str]], classes: Sequence[str]
     task_map = [[class_id(entry) for entry in task] for task in tasks]
     if not task_map or not all(task_map):
         raise ZooError("the task map needs at least one task, and a class in every task")
-    repeated, count = Counter(c for task in task_map for c in task).most_common(1)[0]
+    repeated, count = Counter(classes_in(task_map)).most_common(1)[0]
     if count > 1:
         raise ZooError(f"the task map has class {classes[repeated]!r} {count} times")
     return task_map

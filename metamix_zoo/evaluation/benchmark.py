@@ -9,7 +9,7 @@ from torch import Tensor
 
 from metamix_zoo.corruptions.generate import corrupt
 from metamix_zoo.data.split import Selection
-from metamix_zoo.data.tasks import TaskMap
+from metamix_zoo.data.tasks import TaskMap, classes_in
 from metamix_zoo.evaluation.released import ReleasedArrays
 from metamix_zoo.evaluation.scoring import Batches, Classifier, batches, score
 from metamix_zoo.files import Document
@@ -35,7 +35,7 @@ class Benchmark:
     ) -> Document:
         """Scores on the images of `classes` (by default all in `tasks`), clean or corrupted."""
         data = self._clean() if setting is None else self._corrupted(*setting)
-        kept = torch.tensor(classes or [class_id for task in tasks for class_id in task])
+        kept = torch.tensor(classes or classes_in(tasks))
         # Filtering comes last, so an image is corrupted alike whichever classes are scored.
         if self.released or not torch.isin(self.images.labels, kept).all():
             data = _only(kept.to(self.device), data)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from metamix_zoo.data.tasks import TaskMap
+from metamix_zoo.data.tasks import TaskMap, classes_in
 from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.benchmark import Benchmark
 from metamix_zoo.evaluation.scoring import Classifier
@@ -80,7 +80,7 @@ def check_input_scaling(
     model: Model, classify: Classifier, tasks: TaskMap, benchmark: Benchmark
 ) -> None:
     """Stop if the clean score is at chance, or if a usual scaling scores far better."""
-    classes = [class_id for task in tasks for class_id in task]
+    classes = classes_in(tasks)
     sample = replace(benchmark, images=benchmark.images.of_classes(classes), limit=_SAMPLE)
     given = sample.score(classify, tasks)
     others = {

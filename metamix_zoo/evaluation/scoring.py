@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from metamix_zoo.data.split import Selection
-from metamix_zoo.data.tasks import TaskMap
+from metamix_zoo.data.tasks import TaskMap, classes_in
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import Document
 
@@ -33,7 +33,7 @@ def score(classify: Classifier, data: Batches, tasks: TaskMap) -> Document:
     Class-IL takes the best of all the classes in `tasks`, Task-IL the best of the true task's.
     A task without images scores None and is left out of the mean.
     """
-    classes = torch.tensor([class_id for task in tasks for class_id in task])
+    classes = torch.tensor(classes_in(tasks))
     task_of_column = torch.tensor([number for number, task in enumerate(tasks) for _ in task])
     task_of_class = torch.zeros(int(classes.max()) + 1, dtype=torch.long)
     task_of_class[classes] = task_of_column

@@ -10,6 +10,7 @@ import numpy as np
 from metamix_zoo.data.kept import KeptData, joined
 from metamix_zoo.data.own import read_own_folder
 from metamix_zoo.data.split import Dataset
+from metamix_zoo.data.tasks import classes_in
 from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.metrics import Matrix
 from metamix_zoo.evaluation.scoring import SCENARIOS
@@ -51,7 +52,7 @@ def plan_extension(
         raise ZooError(f"{folder} has only images that the earlier run is tested on")
     dataset = Dataset(OWN_DATA, new.classes, train, joined([earlier.test, new_test]))
 
-    learned = {class_id for task in model.tasks for class_id in task}
+    learned = set(classes_in(model.tasks))
     added = sorted(set(train.labels[train.rows].tolist()) - learned)
     tasks = [*model.tasks, added] if added else model.tasks
     recipe = _recipe(model, [[dataset.classes[c] for c in task] for task in tasks], overrides)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from metamix_zoo.data.split import Dataset, Selection, everything, hold_out, rank_in_class
-from metamix_zoo.data.tasks import TaskMap, build_task_map
+from metamix_zoo.data.tasks import TaskMap, build_task_map, classes_in
 from metamix_zoo.errors import ZooError
 from metamix_zoo.randomness import Random
 from metamix_zoo.recipe.schema import Recipe
@@ -36,8 +36,8 @@ class Curriculum:
         self.first_task = len(self.tasks) - len(self.lessons)
         if not extends:
             present = set(train.labels.tolist())
-            for missing in (c for task in self.tasks for c in task if c not in present):
-                raise ZooError(f"class {dataset.classes[missing]!r} has no images to train on")
+            if missing := [c for c in classes_in(self.tasks) if c not in present]:
+                raise ZooError(f"class {dataset.classes[missing[0]]!r} has no images to train on")
         self._epoch_steps = [ceil(len(lesson) / settings.batch_size) for lesson in self.lessons]
         self.lesson_ends = list(
             accumulate(

@@ -3,6 +3,7 @@
 from math import isfinite
 from pathlib import Path
 
+from metamix_zoo.data.tasks import classes_in
 from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.metrics import summarise
 from metamix_zoo.evaluation.scoring import SCENARIOS, batches, score
@@ -89,7 +90,7 @@ class Run:
         device = self.step.count.device
         tasks = self.curriculum.tasks[: self.tasks_done]
         model = assemble(self.config, stored_weights(self.step.learner.model))
-        images = self.curriculum.scored.of_classes([c for task in tasks for c in task])
+        images = self.curriculum.scored.of_classes(classes_in(tasks))
         if len(images):
             data = batches(images, _SCORING_BATCH, device)
             by_task = score(FoldedNetwork(model, device), data, tasks)["by_task"]
