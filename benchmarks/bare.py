@@ -1,20 +1,19 @@
 """The time of the network passes that a recipe's equations need, and of nothing else."""
 
-from collections import Counter
-
 import torch
 
 from benchmarks.stock import input_side, stock_network
 from benchmarks.timing import best_ms
+from metamix_zoo.augment.metamix import UPPER_IMAGES
 from metamix_zoo.recipe.schema import Recipe
 
 _BATCHES_A_PASS = 3
 
 
-def passes(recipe: Recipe) -> Counter[str]:
+def passes(recipe: Recipe) -> dict[str, float]:
     """In batches. `train` is forward and backward; `input` is that without weight gradients."""
     learner, settings = recipe.learner["name"], recipe.augmentation
-    needed = Counter(train=3, forward=2 * (learner == "clser"))
+    needed = {"train": 3.0, "forward": 2.0 * (learner == "clser"), "backward": 0.0, "input": 0.0}
     match settings["name"]:
         case "at":
             needed["input"] += 2 * settings["steps"]
@@ -23,9 +22,13 @@ def passes(recipe: Recipe) -> Counter[str]:
         case "augmix":
             needed["train"] += 4
         case "metamix":
-            # The context's two gradients each go back through a whole BatchNorm group.
-            backward = 2 if learner == "der" else 4
-            needed.update(train=4, backward=backward, forward=2, input=4 * settings["mixer_steps"])
+            upper = min(UPPER_IMAGES / recipe.train.batch_size, 2)
+            if settings["rule"] == "printed":
+                # The context's two gradients each go back through a whole BatchNorm group.
+                upper, needed["backward"] = 2, 2 if learner == "der" else 4
+            needed["train"] += 4
+            needed["forward"] += upper
+            needed["input"] += 2 * upper * settings["mixer_steps"]
     return needed
 
 

@@ -17,24 +17,30 @@ from metamix_zoo.recipe.schema import Recipe
 from metamix_zoo.training.accelerate import accelerate
 from metamix_zoo.training.step import new_step
 
-HEADLINE = ("none_der", "metamix_der")
+# The plain baseline is the paper's MetaMix, so the printed rule is the like-for-like comparison.
+HEADLINE = (("none", ""), ("metamix", "printed"), ("metamix", "hard"))
 
 
 def measure(device: torch.device) -> Iterator[Row]:
     """DER++ and MetaMix. On a GPU, the steps are compiled and captured as in a run."""
     protocols = ("paper",) if device.type == "cuda" else ("paper", "in1k")
-    for pair, protocol in product(HEADLINE, protocols):
-        recipe = load_recipe(f"{pair}_cifar100.{protocol}")
+    plain: dict[str, float] = {}
+    for (augmentation, rule), protocol in product(HEADLINE, protocols):
+        overrides = {"augmentation.rule": rule} if rule else {}
+        recipe = load_recipe(f"{augmentation}_der_cifar100.{protocol}", overrides)
+        name = f"{recipe.name}, {rule}" if rule else recipe.name
         started = time.perf_counter()
         step = prepared_step(recipe, device)
         if device.type == "cuda":
-            yield Row(f"{recipe.name}: compile and capture", 1000 * (time.perf_counter() - started))
+            yield Row(f"{name}: compile and capture", 1000 * (time.perf_counter() - started))
         calls = 100 if device.type == "cuda" else 1
         ours = best_ms(step, device, 2, calls)
-        plain = best_ms(PlainTrainer(recipe, device).step, device, 1, max(calls // 20, 1))
-        yield Row(f"{recipe.name}: a step", ours, "plain baseline", plain)
+        if recipe.name not in plain:
+            baseline = PlainTrainer(recipe, device).step
+            plain[recipe.name] = best_ms(baseline, device, 1, max(calls // 20, 1))
+        yield Row(f"{name}: a step", ours, "plain baseline", plain[recipe.name])
         if device.type == "cuda":
-            yield _against_bare(recipe.name, recipe, ours, _bare(recipe, device))
+            yield _against_bare(name, recipe, ours, _bare(recipe, device))
 
 
 def measure_grid(device: torch.device) -> Iterator[Row]:

@@ -44,13 +44,34 @@ def test_paper_recipes_have_the_published_settings(name, lr, drops, learner):
 
 def test_quoted_numbers_and_capitals_mean_the_same(tmp_path):
     (tmp_path / "r.toml").write_text(
-        'format_version = "1"\nprotocol = "IN1K"\ndata.name = "CIFAR10"\nlearner.name = "DER"\n'
+        'format_version = "2"\nprotocol = "IN1K"\ndata.name = "CIFAR10"\nlearner.name = "DER"\n'
         'augmentation.name = "AugMix"\ntrain.lr = "1e-3"\ndata.shuffle_classes = "True"'
     )
     clean = load_recipe(
         "augmix_der_cifar10.in1k", {"train.lr": 0.001, "data.shuffle_classes": True}
     )
     assert load_recipe(tmp_path / "r.toml") == clean
+
+
+def test_a_rule_brings_its_own_settings_and_follows_from_one_of_them():
+    def settings(**given):
+        overrides = {f"augmentation.{key}": value for key, value in given.items()}
+        return load_recipe("metamix_der_cifar100", overrides).augmentation
+
+    assert settings()["rule"] == "hard" and "max_m" not in settings()
+    assert settings(max_m=1) == settings(rule="Printed", max_m=1)
+    assert settings(max_m=1)["mixer_lr"] == 0.05 and "mean_m" not in settings(max_m=1)
+
+
+def test_a_version_1_file_keeps_its_meaning(tmp_path):
+    names = 'data.name = "cifar100"\nlearner.name = "Plus"\naugmentation.name = "metamix"\n'
+    start, path = f'format_version = 1\nprotocol = "in1k"\n{names}', tmp_path / "r.toml"
+    path.write_text(f"{start}train.lr = 0.0006\naugmentation.max_m = 0.5")
+    recipe = load_recipe(path)
+    meaning = recipe.train.layer_decay, recipe.learner["head"], recipe.augmentation["rule"]
+    assert meaning == (1, "lda", "printed")
+    path.write_text(start)
+    assert load_recipe(path).train == load_recipe("metamix_plus_cifar100.in1k").train
 
 
 def test_what_show_prints_trains(cli, tiny_options):
@@ -73,6 +94,15 @@ def test_what_show_prints_trains(cli, tiny_options):
         ("none_der_cifar10 --set lr=1", "did you mean 'train.lr'"),
         ("none_der_cifar10 --set learner.bufer_size=9", "did you mean 'learner.buffer_size'"),
         ("none_der_cifar10 --set augmentation.max_m=1", "unknown setting"),
+        ("metamix_der_cifar10 --set augmentation.rule=easy", "must be 'hard' or 'printed'"),
+        (
+            "metamix_der_cifar10 --set augmentation.rule=hard --set augmentation.max_m=1",
+            "augmentation.max_m is for augmentation.rule = 'printed'",
+        ),
+        (
+            "metamix_der_cifar10 --set augmentation.max_m=1 --set augmentation.mean_m=0.3",
+            "augmentation.mean_m is for augmentation.rule = 'hard'",
+        ),
         ("none_der_cifar10 --set train.lr", "key=value"),
         ("none_der_cifar10 --set train.lr=0,1", "must be a number"),
         ("none_der_cifar10 --set train.lr=nan", "must be a number"),
@@ -98,7 +128,7 @@ def test_bad_input_gets_one_line_and_makes_no_run(refused, arguments, message):
     [
         (b"[train\n", "not valid TOML"),
         ("[data]".encode("utf-16"), "not UTF-8"),
-        (b"format_version = 2", "upgrade metamix-zoo"),
+        (b"format_version = 99", "upgrade metamix-zoo"),
         (b"[train]\nlr = 1", "needs data.name"),
     ],
 )

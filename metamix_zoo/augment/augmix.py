@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from metamix_zoo.augment.base import Augmentation, Batch, Outcome, score_with_unlabelled
-from metamix_zoo.augment.mixing import CHAINS, VIEWS, jensen_shannon, mix, view_chains
+from metamix_zoo.augment.mixing import jensen_shannon, mix, random_weights, view_chains
 from metamix_zoo.models.resnet import ResNet18
 from metamix_zoo.randomness import Random
 
@@ -21,7 +21,6 @@ class AugMix(Augmentation):
 
 
 def augmix_views(images: Tensor, random: Random) -> Tensor:
-    """VIEWS x N views, each with its own w from Dirichlet(1) and m from Beta(1, 1)."""
-    draws = random.uniform(CHAINS + 1, VIEWS, len(images))
-    exponentials = -draws[1:].log()
-    return mix(images, view_chains(images, random), exponentials / exponentials.sum(0), draws[0])
+    """VIEWS x N views, each with its own w and m."""
+    w, m = random_weights(len(images), random)
+    return mix(images, view_chains(images, random).images, w, m)

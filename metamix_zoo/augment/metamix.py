@@ -1,6 +1,8 @@
-"""MetaMix (Wang et al., 2023): Algorithms 1 to 3, with a bound on m."""
+"""MetaMix (Wang et al., 2023): Algorithms 1 to 3, with the printed mixer or a hard-seeking one."""
 
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,89 +15,95 @@ from metamix_zoo.augment.base import (
     score_versions,
     score_with_unlabelled,
 )
-from metamix_zoo.augment.mixer import Mixer
-from metamix_zoo.augment.mixing import CHAINS, jensen_shannon, mix, view_chains
-from metamix_zoo.augment.operations import COUNT
+from metamix_zoo.augment.chain_facts import FACTS, chain_facts, image_facts
+from metamix_zoo.augment.context import head_context, whole_context
+from metamix_zoo.augment.mixer import Proposal, new_mixer
+from metamix_zoo.augment.mixing import CHAINS, jensen_shannon, mix, random_weights, view_chains
+from metamix_zoo.augment.operations import COUNT, Allowed
 from metamix_zoo.models.resnet import ResNet18
 from metamix_zoo.randomness import Random
 
 _FEWEST_SEEN, _MOST_SEEN = 5, 7
+UPPER_IMAGES = 16
 
 
 class MetaMix(Augmentation):
     logged_names = ("m", *(f"w{chain + 1}" for chain in range(CHAINS)))
 
     def __init__(
-        self, network: ResNet18, js_weight: float, max_m: float, mixer_lr: float, mixer_steps: int
+        self, network: ResNet18, js_weight: float, mixer_lr: float, mixer_steps: int, **rule: Any
     ) -> None:
         super().__init__(network)
         self.js_weight, self.mixer_lr, self.mixer_steps = js_weight, mixer_lr, mixer_steps
-        self.mixer = Mixer(network.num_features, max_m)
+        self.mixer = new_mixer(network.num_features, rule)
+        self.printed = rule["rule"] == "printed"
 
     def forward(self, network: ResNet18, batch: Batch, random: Random) -> Outcome:
-        clean_logits, context = read_context(network, batch)
+        clean_logits, context = (whole_context if self.printed else head_context)(network, batch)
+        facts = image_facts(F.cross_entropy(clean_logits.detach(), batch.labels, reduction="none"))
+        seen, unseen = split_operations(random)
+        chains, proposal = self._draw(batch.images, facts, seen, random)
         state = self.mixer.state.clone()
         with torch.no_grad():
-            w, m, next_state = self.mixer(context, state)
+            w, m, next_state = self.mixer(context, state, proposal)
             self.mixer.state.copy_(next_state)
-        seen, unseen = split_chains(batch.images, random)
         view_logits, unlabelled_logits = score_with_unlabelled(
-            network, batch, mix(batch.images, seen, w, m)
+            network, batch, mix(batch.images, chains, w, m)
         )
+        upper = partial(self._train_mixer, network, batch, facts, unseen, random, context, state)
         return Outcome(
             clean_logits,
             unlabelled_logits,
             self.js_weight * jensen_shannon(torch.cat([clean_logits[None], view_logits])),
-            logged=torch.cat([m[None], w]),
-            after_update=partial(self._train_mixer, network, batch, unseen, context, state),
+            logged=torch.cat([m.mean()[None], w if proposal is None else _by_change(w, proposal)]),
+            after_update=upper if self.mixer_lr else None,
         )
 
+    def _draw(
+        self, images: Tensor, facts: Tensor, allowed: Allowed, random: Random
+    ) -> tuple[Tensor, Proposal | None]:
+        chains = view_chains(images, random, allowed)
+        if self.printed:
+            return chains.images, None
+        weights = random_weights(len(images), random)
+        return chains.images, Proposal(*weights, chain_facts(images, facts, chains))
+
     def _train_mixer(
-        self, network: ResNet18, batch: Batch, chains: Tensor, context: Tensor, state: Tensor
+        self,
+        network: ResNet18,
+        batch: Batch,
+        facts: Tensor,
+        unseen: Allowed,
+        random: Random,
+        context: Tensor,
+        state: Tensor,
     ) -> None:
         """The upper level. Its cross-entropy term does not depend on the mixer, so is left out."""
+        if not self.printed:
+            # A few dozen preferences need few images, which makes this level cheap.
+            rows = slice(None, None, max(len(facts) // UPPER_IMAGES, 1))
+            images, facts = batch.images[rows], facts[rows]
+            batch = replace(batch, images=images, labels=batch.labels[rows], groups=(len(images),))
+        chains, proposal = self._draw(batch.images, facts, unseen, random)
         with torch.no_grad():
             clean_logits = score_versions(network, batch, batch.images[None] / 255)
-        parameters = list(self.mixer.parameters())
         for _ in range(self.mixer_steps):
-            w, m, _ = self.mixer(context, state)
+            w, m, _ = self.mixer(context, state, proposal)
             view_logits = score_versions(network, batch, mix(batch.images, chains, w, m))
             loss = self.js_weight * jensen_shannon(torch.cat([clean_logits, view_logits]))
-            gradients = torch.autograd.grad(loss, parameters)
+            gradients = torch.autograd.grad(loss, list(self.mixer.parameters()))
             with torch.no_grad():
-                for parameter, gradient in zip(parameters, gradients, strict=True):
-                    parameter.sub_(self.mixer_lr * gradient)
+                self.mixer.update(gradients, self.mixer_lr)
 
 
-def split_chains(images: Tensor, random: Random) -> tuple[Tensor, Tensor]:
-    """Chains from the pseudo-seen operations, and chains from the rest."""
+def split_operations(random: Random) -> tuple[Allowed, Allowed]:
+    """The pseudo-seen operations, and the rest."""
     order = random.permutation(COUNT)
     seen = _FEWEST_SEEN + random.integers(_MOST_SEEN - _FEWEST_SEEN + 1)
-    return (
-        view_chains(images, random, (order, seen)),
-        view_chains(images, random, (order.flip(0), COUNT - seen)),
-    )
+    return (order, seen), (order.flip(0), COUNT - seen)
 
 
-def read_context(network: ResNet18, batch: Batch) -> tuple[Tensor, Tensor]:
-    """The clean logits, and the mixer's input (equation 5) from the same forward passes."""
-    # A pass for each group, so that each gradient goes back through its own images only.
-    passes = [
-        network.run_groups(group / 255, (len(group),))
-        for group in batch.images.split(list(batch.groups))
-    ]
-    if len(passes) == 1:
-        passes = list(zip(*(tensor.chunk(2) for tensor in passes[0]), strict=True))
-    (stream_features, stream_logits), (replay_features, replay_logits) = passes
-    stream_labels, replay_labels = batch.labels.chunk(2)
-    replay_loss = F.cross_entropy(replay_logits, replay_labels)
-    parameters = list(network.parameters())
-    stream_gradients, replay_gradients = (
-        torch.autograd.grad(loss, parameters, retain_graph=True)
-        for loss in (F.cross_entropy(stream_logits, stream_labels), replay_loss)
-    )
-    products = [(a * b).sum() for a, b in zip(stream_gradients, replay_gradients, strict=True)]
-    # The dot product is unbounded; asinh keeps its sign and its order of magnitude.
-    scalars = torch.stack([torch.stack(products).sum().asinh(), replay_loss])
-    context = torch.cat([scalars, replay_features.mean(0), stream_features.mean(0)])
-    return torch.cat([stream_logits, replay_logits]), context.detach()
+def _by_change(w: Tensor, proposal: Proposal) -> Tensor:
+    """The mean weight of the chain that changed its image most, and so on down."""
+    order = proposal.facts[..., FACTS.index("change")].argsort(dim=0, descending=True, stable=True)
+    return w.gather(0, order).mean((1, 2))

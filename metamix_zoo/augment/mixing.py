@@ -1,21 +1,34 @@
 """What AugMix and MetaMix share: two mixed views, and the consistency loss between them."""
 
 import math
+from typing import NamedTuple
 
 from torch import Tensor
 
-from metamix_zoo.augment.operations import random_chains
+from metamix_zoo.augment.operations import Allowed, apply_in_turn, draw_chains
 from metamix_zoo.randomness import Random
 
 VIEWS = 2
 CHAINS = 3
 
 
-def view_chains(
-    images: Tensor, random: Random, allowed: tuple[Tensor, Tensor] | None = None
-) -> Tensor:
-    """CHAINS x VIEWS x N uint8 images."""
-    return random_chains(images, CHAINS * VIEWS, random, allowed).unflatten(0, (CHAINS, VIEWS))
+class Chains(NamedTuple):
+    images: Tensor  # CHAINS x VIEWS x N, uint8
+    operations: Tensor  # stages x CHAINS x VIEWS x N
+
+
+def view_chains(images: Tensor, random: Random, allowed: Allowed | None = None) -> Chains:
+    operations, levels = draw_chains(CHAINS * VIEWS * len(images), random, allowed)
+    chained = apply_in_turn(images.repeat(CHAINS * VIEWS, 1, 1, 1), operations, levels)
+    shape = CHAINS, VIEWS, len(images)
+    return Chains(chained.unflatten(0, shape), operations.unflatten(1, shape))
+
+
+def random_weights(count: int, random: Random) -> tuple[Tensor, Tensor]:
+    """AugMix's w from Dirichlet(1) and m from Beta(1, 1), for VIEWS x `count` views."""
+    draws = random.uniform(CHAINS + 1, VIEWS, count)
+    exponentials = -draws[1:].log()
+    return exponentials / exponentials.sum(0), draws[0]
 
 
 def mix(images: Tensor, chains: Tensor, w: Tensor, m: Tensor) -> Tensor:

@@ -7,7 +7,18 @@ from torch.nn import functional as F
 from metamix_zoo.augment.rows import update_rows
 from metamix_zoo.randomness import Random
 
-COUNT = 9
+NAMES = (
+    "autocontrast",
+    "equalize",
+    "posterize",
+    "solarize",
+    "rotate",
+    "shear_x",
+    "shear_y",
+    "translate_x",
+    "translate_y",
+)
+COUNT = len(NAMES)
 (
     AUTOCONTRAST,
     EQUALIZE,
@@ -21,6 +32,9 @@ COUNT = 9
 ) = range(COUNT)
 SKIP = COUNT
 TOP_LEVEL = 10.0
+
+# An order of the operations, and how many from its start may be drawn.
+Allowed = tuple[Tensor, Tensor]
 
 _DEPTH = 3
 _LEVELS = (0.1, 3.0)
@@ -39,28 +53,28 @@ def apply_in_turn(images: Tensor, operations: Tensor, levels: Tensor) -> Tensor:
     return images
 
 
-def random_chains(
-    images: Tensor,
-    copies: int,
-    random: Random,
-    allowed: tuple[Tensor, Tensor] | None = None,
-) -> Tensor:
-    """copies x N images, each through its own chain of one to three operations.
+def random_chains(images: Tensor, copies: int, random: Random) -> Tensor:
+    """copies x N images, each through its own chain."""
+    chained = apply_in_turn(
+        images.repeat(copies, 1, 1, 1), *draw_chains(copies * len(images), random)
+    )
+    return chained.unflatten(0, (copies, -1))
 
-    `allowed` is an order of the operations and how many from its start may be drawn.
-    """
-    count = copies * len(images)
+
+def draw_chains(
+    count: int, random: Random, allowed: Allowed | None = None
+) -> tuple[Tensor, Tensor]:
+    """Operations and levels for `apply_in_turn`: `count` chains of one to three operations."""
     choice, size, direction, length = random.uniform(4, _DEPTH, count)
     if allowed is None:
         operations = (choice * COUNT).long()
     else:
         order, usable = allowed
         operations = order[(choice * usable).long()]
-    stages = torch.arange(_DEPTH, device=images.device)[:, None]
+    stages = torch.arange(_DEPTH, device=choice.device)[:, None]
     operations = operations.masked_fill(stages > length[0] * _DEPTH, SKIP)
     levels = (_LEVELS[0] + (_LEVELS[1] - _LEVELS[0]) * size).copysign(direction - 0.5)
-    chained = apply_in_turn(images.repeat(copies, 1, 1, 1), operations, levels)
-    return chained.unflatten(0, (copies, -1))
+    return operations, levels
 
 
 def _autocontrast(images: Tensor) -> Tensor:

@@ -31,7 +31,9 @@ _INHERITED = (
     "train.optimizer",
     "learner.name",
     "learner.buffer_size",
+    "learner.head",
     "augmentation.name",
+    "augmentation.rule",
     "augmentation.max_m",
 )
 

@@ -42,10 +42,12 @@ class ClassStatistics(nn.Module):
         self.scatter.copy_(moved.T @ self.scatter @ moved)
         self.scatter += unexplained.T @ unexplained * (self.counts.sum() / len(before))
 
-    def head(self) -> tuple[Tensor, Tensor]:
+    def head(self, *, cosine: bool = False) -> tuple[Tensor, Tensor]:
         """Weights and biases of linear discriminant analysis with equal priors.
 
         With few examples the covariance is mostly shrunk away, which leaves the nearest mean.
+        Corruptions pull features towards the centre, and so towards the classes that lie near it.
+        With `cosine` only the whitened angle about the centre counts, which that pull leaves alone.
         """
         known, examples = self.counts > 0, self.counts.sum()
         covariance = self.scatter / examples
@@ -53,7 +55,11 @@ class ClassStatistics(nn.Module):
         covariance = covariance.lerp(_like_identity(covariance), shrinkage)
         centre = self.means[known].mean(0)
         weight = torch.linalg.solve(covariance, (self.means - centre).T).T * known[:, None]
-        return weight, -(weight * (self.means + centre)).sum(1) / 2
+        if not cosine:
+            return weight, -(weight * (self.means + centre)).sum(1) / 2
+        distances = (weight * (self.means - centre)).sum(1).clamp(min=1e-12).sqrt()
+        weight = weight * (distances[known].mean() / distances)[:, None]
+        return weight, -weight @ centre
 
 
 def _like_identity(matrix: Tensor) -> Tensor:

@@ -1,10 +1,14 @@
 """SGD and AdamW with all of their state in buffers, so that a step can be compiled and captured."""
 
+from itertools import groupby
+
 import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from metamix_zoo.recipe.schema import TrainSettings
+
+_STAGES = 4
 
 
 class Optimizer(nn.Module):
@@ -13,9 +17,10 @@ class Optimizer(nn.Module):
     def __init__(self, network: nn.Module, settings: TrainSettings) -> None:
         super().__init__()
         self.adaptive = settings.optimizer == "adamw"
-        self.weight_decay, self.head_lr_factor = settings.weight_decay, settings.head_lr_factor
+        self.weight_decay = settings.weight_decay
         self.register_buffer("lr", torch.tensor(settings.lr))
         self.names = [name.replace(".", "_") for name, _ in network.named_parameters()]
+        self.parts = _parts(self.names, settings)
         if self.adaptive:
             for name, parameter in zip(self.names, network.parameters(), strict=True):
                 self.register_buffer(f"mean_{name}", torch.zeros_like(parameter))
@@ -25,9 +30,9 @@ class Optimizer(nn.Module):
     def descend(self, network: nn.Module, loss: Tensor) -> None:
         parameters: list[Tensor] = list(network.parameters())
         gradients = list(torch.autograd.grad(loss, parameters))
-        body, head = slice(-2), slice(-2, None)
         with torch.no_grad():
-            for part, lr in ((body, self.lr), (head, self.lr * self.head_lr_factor)):
+            for start, stop, factor in self.parts:
+                part, lr = slice(start, stop), self.lr * factor
                 if self.adaptive:
                     self._adamw(self.names[part], parameters[part], gradients[part], lr)
                 else:
@@ -72,3 +77,18 @@ class Optimizer(nn.Module):
             eps=1e-8,
             maximize=False,
         )
+
+
+def _parts(names: list[str], settings: TrainSettings) -> list[tuple[int, int, float]]:
+    """The start and stop of each run of parameters that share a factor of the learning rate."""
+
+    def factor(name: str) -> float:
+        if name.startswith("fc"):
+            return settings.head_lr_factor
+        stage = int(name[len("layer")]) if name.startswith("layer") else 0
+        return settings.layer_decay ** (_STAGES - stage)
+
+    runs = [
+        (key, list(rows)) for key, rows in groupby(range(len(names)), lambda i: factor(names[i]))
+    ]
+    return [(rows[0], rows[-1] + 1, key) for key, rows in runs]

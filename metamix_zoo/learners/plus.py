@@ -34,9 +34,10 @@ class Plus(DarkExperienceReplay):
         alpha: float,
         beta: float,
         decay: float,
+        head: str,
     ) -> None:
         super().__init__(network, settings, buffer_size, alpha, beta)
-        self.decay, self.seed = decay, settings.seed
+        self.decay, self.head, self.seed = decay, head, settings.seed
         self.average = copy.deepcopy(network).requires_grad_(False)
         self.anchor = copy.deepcopy(self.average)  # the average that `statistics` describes
         self.statistics = ClassStatistics(network.num_classes, network.num_features)
@@ -77,6 +78,8 @@ class Plus(DarkExperienceReplay):
 
     @torch.no_grad()
     def end_task(self, images: Selection) -> None:
+        if self.head == "trained":
+            return
         device = self.updates.device
         sample = images[rank_in_class(images.labels) < _IMAGES_PER_CLASS]
         now, then = (FoldedNetwork(n, device, n.precision) for n in (self.average, self.anchor))
@@ -101,7 +104,7 @@ class Plus(DarkExperienceReplay):
 
     def _fit_head(self, features: Tensor, labels: Tensor) -> None:
         """Features are not Gaussian, so the head is too sure of itself until it is cooled."""
-        weight, bias = self.statistics.head()
+        weight, bias = self.statistics.head(cosine=self.head == "cosine")
         logits = F.linear(features, weight, bias).masked_fill(~self.average.seen, -torch.inf)
         factors = torch.logspace(-2, 0, 25).tolist()
         factor = min(factors, key=lambda f: F.cross_entropy(f * logits, labels).item())

@@ -8,10 +8,13 @@ from typing import Any
 
 from metamix_zoo.errors import ZooError, unknown
 from metamix_zoo.files import FORMAT_VERSION, Document, check_version
+from metamix_zoo.recipe.flat import flatten, nest
+from metamix_zoo.recipe.migration import settings_of
 from metamix_zoo.recipe.parts import base, list_recipes, part, parts
 from metamix_zoo.recipe.schema import Recipe, check_combination, checked_value
 
 _SECTIONS = ("data", "model", "train", "learner", "augmentation")
+_RULE = "augmentation.rule"
 _FILE_LIMIT = 1 << 20
 
 
@@ -36,17 +39,6 @@ def parse_overrides(assignments: Iterable[str], seed: int | None = None) -> Docu
             raise ZooError(f"--set takes key=value, such as train.lr=0.1, not {assignment!r}")
         overrides[key] = _as_meant(text)
     return overrides
-
-
-def flatten(document: Document) -> Document:
-    """{"train": {"lr": 1}} as {"train.lr": 1}."""
-    flat: Document = {}
-    for key, value in document.items():
-        if isinstance(value, dict):
-            flat |= {f"{key}.{inner}": item for inner, item in flatten(value).items()}
-        else:
-            flat[key] = value
-    return flat
 
 
 def _as_meant(text: Any) -> Any:
@@ -84,9 +76,9 @@ def _read_file(path: Path) -> Document:
         raise ZooError(f"{path} is not UTF-8 text; save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
         raise ZooError(f"{path} is not valid TOML: {error}") from error
-    version = _as_meant(document.pop("format_version", FORMAT_VERSION))
-    check_version({"format_version": version}, path)
-    return flatten(document)
+    document["format_version"] = _as_meant(document.get("format_version", FORMAT_VERSION))
+    check_version(document, path)
+    return settings_of(document)
 
 
 def _choose_parts(given: Document) -> dict[str, str]:
@@ -108,25 +100,38 @@ def _choose_parts(given: Document) -> dict[str, str]:
     }
 
 
+def _choose_rule(given: Document, augmentation: Document) -> dict[str, str]:
+    """The rule of an augmentation that has several: as given, or as a given setting implies."""
+    if "rule" not in augmentation.get("augmentation", {}):
+        return {}
+    default, limit = augmentation["augmentation"]["rule"], augmentation["limits"][_RULE]
+    keys = {rule: flatten(augmentation["when"][rule]).keys() for rule in limit["choices"]}
+    needs = {key: [rule for rule in keys if key in keys[rule]] for key in given}
+    implied = next((rules[0] for rules in needs.values() if len(rules) == 1), default)
+    rule = checked_value(_RULE, given.get(_RULE, implied), default, limit)
+    for key, rules in needs.items():
+        if rules and rule not in rules:
+            raise ZooError(f"{key} is for {_RULE} = {rules[0]!r}, and this recipe's is {rule!r}")
+    return {_RULE: rule}
+
+
 def _compose(given: Document) -> Recipe:
     chosen = _choose_parts(given)
+    rule = _choose_rule(given, part("augmentation", chosen["augmentation"]))
+    names = [*chosen.values(), *rule.values()]
     settings = {key if key == "protocol" else f"{key}.name": name for key, name in chosen.items()}
     limits: Document = {}
     for file in [base(), *(part(kind, name) for kind, name in chosen.items())]:
-        special = [table for name, table in file.get("when", {}).items() if name in chosen.values()]
+        special = [table for name, table in file.get("when", {}).items() if name in names]
         for table in [file, *special]:
             settings |= flatten({section: table.get(section, {}) for section in _SECTIONS})
         limits |= file.get("limits", {})
 
-    for key, value in given.items():
+    for key, value in (given | rule).items():
         if key not in settings:
             raise unknown("setting", key, settings)
         settings[key] = checked_value(key, value, settings[key], limits.get(key, {}))
 
-    document: Document = {section: {} for section in _SECTIONS}
-    for key, value in settings.items():
-        section, _, name = key.rpartition(".")
-        document.get(section, document)[name] = value
-    recipe = Recipe.from_document(document)
+    recipe = Recipe.from_document(nest(settings))
     check_combination(recipe)
     return recipe

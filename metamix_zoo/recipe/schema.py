@@ -6,6 +6,8 @@ from typing import Any
 
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import FORMAT_VERSION, Document
+from metamix_zoo.recipe.flat import nest
+from metamix_zoo.recipe.migration import settings_of
 
 OWN_DATA = "folder"  # the data set name of users' own images
 
@@ -41,6 +43,7 @@ class TrainSettings:
     optimizer: str
     lr: float
     head_lr_factor: float
+    layer_decay: float
     weight_decay: float
     lr_drops: list[int]
     precision: str
@@ -59,6 +62,7 @@ class Recipe:
 
     @classmethod
     def from_document(cls, document: Document) -> "Recipe":
+        document = nest(settings_of(document))
         return cls(
             document["protocol"],
             DataSettings(**document["data"]),

@@ -6,7 +6,7 @@ from pathlib import Path
 from metamix_zoo.corruptions.names import IDENTITY, TEST, VALIDATION
 from metamix_zoo.evaluation.scoring import SCENARIOS
 from metamix_zoo.files import Document
-from metamix_zoo.recipe.compose import flatten
+from metamix_zoo.recipe.migration import settings_of
 
 CLEAN, ROBUST = "clean", "robust"
 CORRUPTIONS = (*TEST, *VALIDATION, IDENTITY)
@@ -51,9 +51,8 @@ class Entry:
     @classmethod
     def parse(cls, path: Path, results: Document, history: Document | None) -> "Entry":
         """Raises KeyError, TypeError or ValueError if these are not results."""
-        settings = flatten(results["model"].get("recipe", {}))
+        settings = settings_of(results["model"].get("recipe", {}))
         seed = settings.pop("train.seed", None)
-        settings.pop("format_version", None)
         conditions = _conditions(results, settings)
         columns = {CLEAN: results[CLEAN]}
         columns |= {name: results["by_corruption"][name] for name in conditions.corruptions}

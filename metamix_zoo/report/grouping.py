@@ -8,7 +8,8 @@ from statistics import fmean, stdev
 
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import Document
-from metamix_zoo.recipe.compose import flatten, load_recipe
+from metamix_zoo.recipe.compose import load_recipe
+from metamix_zoo.recipe.flat import flatten
 from metamix_zoo.report.entry import CLEAN, ROBUST, Conditions, Entry
 
 

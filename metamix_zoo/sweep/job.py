@@ -51,7 +51,7 @@ class Job:
         has_history = (self.folder / HISTORY).is_file()
         history = read_document(self.folder / HISTORY) if has_history else {}
         # A finished run needs no training state, which people delete to save space.
-        if history.get("finished") and history["recipe"] == self.recipe.to_document():
+        if history.get("finished") and Recipe.from_document(history["recipe"]) == self.recipe:
             return DONE if self._is_scored() else TRAINED
         check_usable(self.folder, self.recipe)
         if not history:

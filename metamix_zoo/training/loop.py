@@ -2,7 +2,7 @@
 
 import signal
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -45,8 +45,8 @@ class TrainResult:
 
 
 def carry_out(plan: Plan, folder: Path, options: Options) -> TrainResult:
-    with claim(folder, plan.recipe, plan.config):
-        run = Run(folder, plan)
+    with claim(folder, plan.recipe, plan.config) as config:
+        run = Run(folder, replace(plan, config=config))
         with options.stop:
             _Loop(run, plan, options).go()
     if options.stop.signal is not None:

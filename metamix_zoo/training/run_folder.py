@@ -8,7 +8,8 @@ from filelock import FileLock, Timeout
 
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import PARTIAL_SUFFIX, Document, read_document, write_document
-from metamix_zoo.recipe.compose import flatten
+from metamix_zoo.recipe.flat import as_options
+from metamix_zoo.recipe.migration import settings_of
 from metamix_zoo.recipe.schema import Recipe
 from metamix_zoo.zoo.checkpoint import CONFIG, WEIGHTS
 
@@ -28,18 +29,16 @@ def check_usable(folder: Path, recipe: Recipe) -> None:
         if any(not path.name.startswith(".") for path in folder.glob("*")):
             raise ZooError(f"{folder} is not empty and is not a run; choose another with --out")
         return
-    stored = flatten(read_document(folder / CONFIG).get("recipe", {}))
-    wanted = flatten(recipe.to_document())
-    changes = [
-        f"{key} is {stored.get(key)!r} there, {value!r} here"
-        for key, value in wanted.items()
-        if stored.get(key) != value
-    ]
-    if changes:
-        raise ZooError(
-            f"{folder} holds a run of other settings ({'; '.join(changes[:3])}); "
-            "choose another folder with --out"
-        )
+    config = read_document(folder / CONFIG)
+    stored, wanted = settings_of(config.get("recipe", {})), settings_of(recipe.to_document())
+    if changes := {key: stored.get(key) for key in wanted if stored.get(key) != wanted[key]}:
+        told = [f"{key} is {old!r} there, {wanted[key]!r} here" for key, old in changes.items()]
+        remedy = "choose another folder with --out"
+        if config.get("name") == recipe.name:
+            # Defaults change between releases, so the command that began a run may not resume it.
+            own = {key: old for key, old in stored.items() if wanted.get(key) != old}
+            remedy += f", or go on with that run by adding {' '.join(as_options(own))}"
+        raise ZooError(f"{folder} holds a run of other settings ({'; '.join(told[:3])}); {remedy}")
     if (folder / WEIGHTS).exists() and not (folder / STATE).exists():
         raise ZooError(
             f"{folder} holds a model without its {STATE}, so it cannot be resumed; "
@@ -48,8 +47,11 @@ def check_usable(folder: Path, recipe: Recipe) -> None:
 
 
 @contextmanager
-def claim(folder: Path, recipe: Recipe, config: Document) -> Iterator[None]:
-    """Hold the folder against other processes, for a run with this configuration."""
+def claim(folder: Path, recipe: Recipe, config: Document) -> Iterator[Document]:
+    """Hold the folder against other processes, for a run with this configuration.
+
+    Yields the configuration as the folder has it, in the format of the release that began the run.
+    """
     check_usable(folder, recipe)
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -59,11 +61,12 @@ def claim(folder: Path, recipe: Recipe, config: Document) -> Iterator[None]:
     with lock:
         if not (folder / CONFIG).is_file():
             write_document(folder / CONFIG, config)
-        elif read_document(folder / CONFIG) != config:
+        stored = read_document(folder / CONFIG)
+        if stored | {key: config[key] for key in ("format_version", "recipe")} != config:
             raise ZooError(
                 f"{folder} holds a run on other data; pass what it began with, or "
                 "choose another folder with --out"
             )
         for left_by_a_kill in folder.rglob(f".*{PARTIAL_SUFFIX}"):
             left_by_a_kill.unlink()
-        yield
+        yield stored

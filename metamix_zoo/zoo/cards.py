@@ -1,4 +1,4 @@
-"""`python -m metamix_zoo.zoo.cards`: the figures in README.md and MODEL_CARD.md, from results."""
+"""`python -m metamix_zoo.zoo.cards`: the figures in the README, card and docs, from results."""
 
 import sys
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import write_bytes
 from metamix_zoo.zoo import findings
+from metamix_zoo.zoo.ablation import ablation_table
 from metamix_zoo.zoo.markdown import replace_block
 from metamix_zoo.zoo.records import read_records
 
@@ -20,19 +21,23 @@ _BLOCKS = {
         "unmeasured": findings.unmeasured,
     },
 }
+_METHOD = "docs/method.md"
+PAGES = (*_BLOCKS, _METHOD)
 
 
 def generated(checkout: Path, page: str) -> str:
     """The page with its marked blocks as the committed results make them."""
-    records = read_records(checkout)
     text = (checkout / page).read_text("utf-8")
+    if page == _METHOD:
+        return replace_block(text, "ablation", ablation_table(checkout), page)
+    records = read_records(checkout)
     for block, write in _BLOCKS[page].items():
         text = replace_block(text, block, write(records), page)
     return text
 
 
 def write_cards(checkout: Path) -> None:
-    pages = {page: generated(checkout, page) for page in _BLOCKS}
+    pages = {page: generated(checkout, page) for page in PAGES}
     for page, text in pages.items():
         write_bytes(checkout / page, text.encode())
         print(f"Wrote {page}")

@@ -10,7 +10,7 @@ from typing import TypeGuard
 import torch
 from torch import Tensor
 
-from metamix_zoo.augment.mixer import Mixer
+from metamix_zoo.augment.mixer import Mixer, new_mixer
 from metamix_zoo.data.split import Dataset
 from metamix_zoo.data.tasks import TaskMap
 from metamix_zoo.errors import ZooError
@@ -130,7 +130,7 @@ def load_model(folder: Path) -> ZooModel:
     model.header, model.folder = header, folder
     if header["has_mixer"]:
         with torch.random.fork_rng(devices=[]):
-            mixer = Mixer(model.num_features)
+            mixer = new_mixer(model.num_features, model.recipe.augmentation)
         tensors, mixer_header = read_tensors(folder / MIXER)
         if mixer_header.get("config_sha256") != header["config_sha256"]:
             raise ZooError(f"{folder / MIXER} belongs to another run; fetch or copy it again")

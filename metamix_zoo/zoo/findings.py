@@ -1,5 +1,6 @@
 """What the committed results show, and what they do not, as blocks of Markdown."""
 
+from dataclasses import replace
 from statistics import mean
 
 from metamix_zoo.evaluation.scoring import SCENARIOS
@@ -135,7 +136,7 @@ def _against_augmix(records: list[Record]) -> list[list[tuple[Record, Record]]]:
     """For each MetaMix recipe, its runs beside those that differ only in using AugMix."""
 
     def rest(run: Record) -> object:
-        return {**run.history["recipe"], "augmentation": None}
+        return replace(run.recipe, augmentation={})
 
     controls = [run for run in records if run.recipe.augmentation["name"] == "augmix"]
     comparisons = (

@@ -10,13 +10,13 @@ from metamix_zoo.data.sources import SOURCES
 from metamix_zoo.evaluation.results import file_name
 from metamix_zoo.evaluation.tables import SCENARIO_TITLES
 from metamix_zoo.files import Document
+from metamix_zoo.recipe.flat import as_options
 from metamix_zoo.recipe.parts import part
 from metamix_zoo.recipe.schema import OWN_DATA
 from metamix_zoo.zoo.markdown import bullets, code_block, plain, table
 from metamix_zoo.zoo.release import Release
 from metamix_zoo.zoo.statements import (
     accuracy,
-    as_options,
     caveat,
     mixer_statement,
     paper_figures,

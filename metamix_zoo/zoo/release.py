@@ -6,7 +6,8 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import Document, read_document
-from metamix_zoo.recipe.compose import flatten, load_recipe
+from metamix_zoo.recipe.compose import load_recipe
+from metamix_zoo.recipe.flat import flatten
 from metamix_zoo.recipe.schema import Recipe
 from metamix_zoo.zoo.checkpoint import CONFIG, HISTORY, MIXER, RESULTS, WEIGHTS, load_model
 from metamix_zoo.zoo.model import ZooModel

@@ -1,13 +1,12 @@
 """What every card says about a run: its figures, what they compare with, and its mixer."""
 
-import json
-import shlex
 from collections.abc import Sequence
 from statistics import mean, stdev
 
 from metamix_zoo.evaluation.scoring import SCENARIOS
 from metamix_zoo.evaluation.tables import percent
 from metamix_zoo.files import Document
+from metamix_zoo.recipe.flat import as_options
 from metamix_zoo.recipe.schema import Recipe
 from metamix_zoo.zoo.release import changed_settings
 
@@ -55,27 +54,23 @@ def caveat(recipe: Recipe) -> str:
 
 
 def mixer_statement(history: Document) -> str | None:
-    """Which rule gave m, the share of the original image in a view, and where m went."""
-    max_m = history["recipe"]["augmentation"].get("max_m")
-    if max_m is None:
+    """Which rule gave m, the share of the original image in a view, and what the mixer learned."""
+    settings, log = Recipe.from_document(history["recipe"]).augmentation, history["log"]
+    if settings["name"] != "metamix":
         return None
-    rule = "the paper's printed rule" if max_m == 1 else "our bound; the paper prints 1"
-    statement = f"m is at most {max_m:g} ({rule})."
-    if logged := history["log"].get("m"):
-        statement += f" The logged m began at {logged[0]:.3f} and ended at {logged[-1]:.3f}."
+    if settings["rule"] == "printed":
+        max_m = settings["max_m"]
+        bound = "the paper's printed rule" if max_m == 1 else "our bound; the paper prints 1"
+        statement = f"m is at most {max_m:g} ({bound})."
+        learned, logged = "The logged m", log["m"]
+    else:
+        statement = f"m has a fixed mean of {settings['mean_m']:g} (our rule)."
+        learned, logged = "The weight of the chain that changes an image most", log["w1"]
+    if logged:
+        statement += f" {learned} began at {logged[0]:.3f} and ended at {logged[-1]:.3f}."
     return statement
 
 
 def setting_options(recipe: Recipe) -> list[str]:
     """The --set options, quoted for a shell, that turn the recipe of this name into this one."""
     return as_options(changed_settings(recipe))
-
-
-def as_options(settings: Document) -> list[str]:
-    changes = settings.items()
-    return [f"--set {shlex.quote(f'{k}={_toml(v)}')}" for k, v in changes if v is not None]
-
-
-def _toml(value: object) -> str:
-    # JSON is TOML for these values, but for one control character that JSON leaves bare.
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -10,7 +10,7 @@ from metamix_zoo.augment import augmix, deepaugment, metamix, operations, ra
 from metamix_zoo.augment.at import AdversarialTraining
 from metamix_zoo.augment.base import Batch
 from metamix_zoo.augment.maxup import MaxUp
-from metamix_zoo.augment.mixing import jensen_shannon
+from metamix_zoo.augment.mixing import Chains, jensen_shannon, view_chains
 from metamix_zoo.data.synthetic import synthetic_dataset
 from metamix_zoo.models.resnet import ResNet18
 from metamix_zoo.randomness import Random
@@ -100,7 +100,7 @@ def test_a_noise_block_equals_ordinary_layers_run_image_by_image():
 def test_augmix_draws_m_from_beta_and_w_from_dirichlet_for_each_image(monkeypatch):
     # Pixel 0 is lit in the image and pixel i in chain i, so a view spells out its own weights.
     marks = (255 * torch.eye(4)).to(torch.uint8).view(4, 1, 1, 1, 1, 4).expand(4, 2, 2000, 3, 1, 4)
-    monkeypatch.setattr(augmix, "view_chains", lambda *_: marks[1:])
+    monkeypatch.setattr(augmix, "view_chains", lambda *_: Chains(marks[1:], None))
     shares = augmix.augmix_views(marks[0, 0], Random.from_seed(0))[:, :, 0, 0].flatten(0, 1)
     torch.testing.assert_close(shares.sum(1), torch.ones(4000))
     assert stats.kstest(shares[:, 0], stats.beta(1, 1).cdf).pvalue > 0.001
@@ -116,16 +116,12 @@ def test_jensen_shannon_is_the_entropy_of_the_mean_less_the_mean_entropy():
     assert jensen_shannon(logits).item() == pytest.approx(expected, abs=1e-5)
 
 
-def test_seen_and_unseen_operations_split_the_nine(monkeypatch):
-    used = []
-
-    def record(images, chosen, _):
-        used.append(set(chosen.unique().tolist()) - {operations.SKIP})
-        return images
-
-    monkeypatch.setattr(operations, "apply_in_turn", record)
-    for seed in range(30):
-        metamix.split_chains(torch.zeros(32, 3, 1, 1, dtype=torch.uint8), Random.from_seed(seed))
+def test_seen_and_unseen_operations_split_the_nine():
+    used, images = [], torch.zeros(32, 3, 1, 1, dtype=torch.uint8)
+    for random in map(Random.from_seed, range(30)):
+        for allowed in metamix.split_operations(random):
+            chosen = view_chains(images, random, allowed).operations
+            used.append(set(chosen.unique().tolist()) - {operations.SKIP})
     for seen, unseen in zip(used[::2], used[1::2], strict=True):
         assert not seen & unseen and seen | unseen == set(range(9))
     assert {len(seen) for seen in used[::2]} == {5, 6, 7}

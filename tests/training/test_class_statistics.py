@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 import torch
-from scipy import stats
+from scipy import linalg, stats
+from scipy.spatial import distance
 
+from metamix_zoo import load_recipe
 from metamix_zoo.learners.class_statistics import ClassStatistics
 
 
@@ -29,6 +31,29 @@ def test_the_head_gives_the_posterior_of_gaussians_however_examples_arrive(chunk
     weight, bias = statistics_of(features, labels, chunk).head()
     posterior = (features @ weight.T + bias)[:, :3].softmax(1)
     assert posterior.numpy() == pytest.approx(densities / densities.sum(1, keepdims=True), abs=1e-3)
+
+
+def test_the_cosine_head_ranks_by_whitened_angle_however_far_features_shrink():
+    features, labels = examples(1)
+    means = torch.stack([features[labels == c].mean(0) for c in range(3)])
+    covariance = np.cov((features - means[labels]).T, bias=True)
+    covariance = 0.9 * covariance + 0.1 * np.trace(covariance) / 4 * np.eye(4)
+    whiten, centre = linalg.inv(linalg.sqrtm(covariance)), means.mean(0)
+    apart = distance.cdist(*((x - centre).numpy() @ whiten for x in (features, means)), "cosine")
+    weight, bias = statistics_of(features, labels).head(cosine=True)
+    assert not weight[3].any()
+    for kept in (1, 0.1):
+        logits = (centre.lerp(features, kept) @ weight.T + bias)[:, :3]
+        assert logits.argmax(1).tolist() == apart.argmin(1).tolist()
+
+
+def test_a_folders_default_head_tells_apart_classes_on_a_line():
+    torch.manual_seed(0)
+    labels = torch.arange(600) % 3
+    features = torch.randn(600, 4) + 5 * labels[:, None]
+    cosine = load_recipe("metamix_plus_folder").learner["head"] == "cosine"
+    weight, bias = statistics_of(features, labels).head(cosine=cosine)
+    assert torch.equal((features @ weight.T + bias)[:, :3].argmax(1), labels)
 
 
 def test_old_classes_follow_a_drift_that_is_seen_only_on_other_images():

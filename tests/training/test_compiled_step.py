@@ -16,12 +16,14 @@ from metamix_zoo.training.step import TrainingStep
 
 SPLIT = synthetic_dataset().train
 BATCHES = list(zip(SPLIT.images.split(8), SPLIT.labels.split(8), strict=True))[:4]
-PAIRS = [f"{a}_{learner}" for learner in parts("learner") for a in parts("augmentation")]
+AUGMENTATIONS = [*parts("augmentation"), "printed"]
+PAIRS = [f"{a}_{learner}" for learner in parts("learner") for a in AUGMENTATIONS]
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
 # Every learner and every augmentation once.
 COVERING = [
     "metamix_der",
+    "printed_der",
     "augmix_clser",
     "none_der",
     "at_der",
@@ -32,8 +34,9 @@ COVERING = [
 
 
 def new_step(pair, tiny, optimizer="sgd"):
-    shorter = {"augmentation.steps": 1} if pair.startswith("at_") else {}
-    recipe = load_recipe(f"{pair}_synthetic", tiny | shorter | {"train.optimizer": optimizer})
+    own = {"at": {"augmentation.steps": 1}, "printed": {"augmentation.rule": "printed"}}
+    settings = tiny | own.get(pair.partition("_")[0], {}) | {"train.optimizer": optimizer}
+    recipe = load_recipe(f"{pair.replace('printed', 'metamix')}_synthetic", settings)
     torch.manual_seed(0)
     torch.compiler.reset()
     # In float32, rounding flips a few ReLUs, which would hide real differences of that size.

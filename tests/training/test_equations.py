@@ -131,11 +131,21 @@ def test_the_first_step_has_no_replay_loss(monkeypatch):
     torch.testing.assert_close([*watched.learner.network.parameters()], [*naive.parameters()])
 
 
-def test_adamw_equals_torchs():
-    recipe = load_recipe("none_der_synthetic", {"model.width": 2, "train.weight_decay": 0.1})
+@pytest.mark.parametrize(("decay", "head"), [(1, 1), (0.5, 3), (0, 0)])
+def test_adamw_equals_torchs_with_a_rate_for_each_stage(decay, head):
+    rates = {"train.layer_decay": decay, "train.head_lr_factor": head}
+    recipe = load_recipe(
+        "none_der_synthetic", {"model.width": 2, "train.weight_decay": 0.1} | rates
+    )
     learner = TrainingStep(recipe, new_network(recipe, 6)).learner
     naive = plain_copy(learner.network)
-    optimizer = torch.optim.AdamW(naive.parameters(), recipe.train.lr, weight_decay=0.1)
+    factors = {"conv1": decay**4, "bn1": decay**4, "layer1": decay**3, "layer2": decay**2}
+    factors |= {"layer3": decay, "layer4": 1, "fc": head}
+    groups = [
+        {"params": getattr(naive, name).parameters(), "lr": recipe.train.lr * factor}
+        for name, factor in factors.items()
+    ]
+    optimizer = torch.optim.AdamW(groups, weight_decay=0.1)
     for _ in range(3):
         slopes = [torch.randn(parameter.shape) for parameter in naive.parameters()]
         ours, theirs = (
@@ -159,15 +169,8 @@ def test_augmix_step(monkeypatch):
     assert_same_network(watched.learner.network, naive)
 
 
-@pytest.mark.parametrize(("max_m", "mixer_steps"), [(0.5, 1), (1.0, 2)])
-def test_metamix_step(monkeypatch, max_m, mixer_steps):
-    watched = Watched(
-        "metamix_der", monkeypatch, augmentation__max_m=max_m, augmentation__mixer_steps=mixer_steps
-    ).run(3)
-    watched.watch(metamix, "split_chains")
-    mixer = watched.step.augmentation.mixer
-    naive, before = plain_copy(watched.learner.network), copy.deepcopy(mixer)
-    lstm, head = nn.LSTMCell(66, 5), copy.deepcopy(mixer.head)
+def plain_mixer(mixer):
+    lstm = nn.LSTMCell(66, 5)
     lstm.load_state_dict(
         {
             "weight_ih": mixer.input_gates.weight,
@@ -177,9 +180,28 @@ def test_metamix_step(monkeypatch, max_m, mixer_steps):
         }
     )
     lstm.bias_hh.requires_grad_(False)
+    return lstm, copy.deepcopy(mixer.head)
+
+
+def assert_same_update(mixer, before, lstm, head):
+    expected = [lstm.weight_ih, lstm.bias_ih, lstm.weight_hh, head.weight, head.bias]
+    for now, old, wanted in zip(mixer.parameters(), before.parameters(), expected, strict=True):
+        assert (wanted - old).norm() > 1e-6
+        assert (now - wanted).norm() < 0.02 * (wanted - old).norm()
+
+
+@pytest.mark.parametrize(("max_m", "mixer_steps"), [(0.5, 1), (1.0, 2)])
+def test_metamix_step_with_the_printed_rule(monkeypatch, max_m, mixer_steps):
+    watched = Watched(
+        "metamix_der", monkeypatch, augmentation__max_m=max_m, augmentation__mixer_steps=mixer_steps
+    ).run(3)
+    watched.watch(metamix, "view_chains")
+    mixer = watched.step.augmentation.mixer
+    naive, before = plain_copy(watched.learner.network), copy.deepcopy(mixer)
+    lstm, head = plain_mixer(mixer)
     stream, drawn, drawn_labels, dark = watched.run().inputs()
     images = torch.cat([stream, drawn])
-    ((seen, unseen),) = watched.returned["split_chains"]
+    seen, unseen = (chains.images for chains in watched.returned["view_chains"])
 
     def look(images, labels):
         network = copy.deepcopy(naive)
@@ -214,10 +236,71 @@ def test_metamix_step(monkeypatch, max_m, mixer_steps):
             logits, *data_mix(unseen)[0]
         )
         descend(torch.optim.SGD([*lstm.parameters(), *head.parameters()], 0.05), upper)
-    expected = [lstm.weight_ih, lstm.bias_ih, lstm.weight_hh, head.weight, head.bias]
-    for now, old, wanted in zip(mixer.parameters(), before.parameters(), expected, strict=True):
-        assert (wanted - old).norm() > 1e-6
-        assert (now - wanted).norm() < 0.02 * (wanted - old).norm()
+    assert_same_update(mixer, before, lstm, head)
+
+
+def test_metamix_step_with_the_hard_rule(monkeypatch):
+    monkeypatch.setattr(metamix, "UPPER_IMAGES", B)
+    watched = Watched("metamix_der", monkeypatch).run(4)
+    for name in ("view_chains", "random_weights"):
+        watched.watch(metamix, name)
+    mixer = watched.step.augmentation.mixer
+    naive, before = plain_copy(watched.learner.network), copy.deepcopy(mixer)
+    lstm, head = plain_mixer(mixer)
+    stream, drawn, drawn_labels, dark = watched.run().inputs()
+    images = torch.cat([stream, drawn])
+
+    features = [naive.forward_features(half).mean((2, 3)) for half in (stream, drawn)]
+    clean = [naive.fc(each) for each in features]
+    losses = F.cross_entropy(torch.cat(clean), watched.batch.labels, reduction="none")
+    g_t, g_r = (
+        torch.cat(
+            [g.flatten() for g in torch.autograd.grad(loss, naive.fc.parameters(), None, True)]
+        )
+        for loss in losses.view(2, B).mean(1)
+    )
+    e_t, e_r = (each.mean(0) / each.mean(0).norm() for each in features)
+    context = torch.cat([torch.stack([(g_r @ g_t).asinh(), losses[B:].mean()]), e_r, e_t]).detach()
+
+    def z_scores(values):
+        return (values.log1p() - values.log1p().mean()) / values.log1p().std()
+
+    def data_mix(level, rows):
+        chains, operations = watched.returned["view_chains"][level]
+        w, m = watched.returned["random_weights"][level]
+        change = chains - 255 * images[rows]
+        checker = F.conv2d(change.view(-1, 1, 32, 32), torch.tensor([[[[1.0, -1], [-1, 1]]]]))
+        facts = [
+            *(2.0 * (operations == each).any(0) for each in range(9)),
+            *(z_scores(each.abs().view(*w.shape, -1).mean(3)) for each in (change, checker)),
+            torch.tensor([-1.0] * B + [1.0] * B)[rows],
+            z_scores(losses.detach())[rows],
+        ]
+        for_w, for_m = (
+            sum(fact * weight for fact, weight in zip(facts, half, strict=True))
+            for half in (2 * (head(lstm(context, tuple(before.state))[0]) / 2).tanh()).chunk(2)
+        )
+        w = w * for_w.exp() / (w * for_w.exp()).sum(0)
+        odds = m / (1 - m) * (w * for_m).sum(0).exp()
+        for _ in range(100):
+            odds = odds * 0.2 / (odds / (1 + odds)).mean()
+        m = (odds / (1 + odds))[..., None, None, None]
+        return m * images[rows] + (1 - m) * (w[..., None, None, None] * chains / 255).sum(0)
+
+    views = [by_halves(naive, view.detach()) for view in data_mix(0, slice(None))]
+    loss = watched.der_loss(*clean, drawn_labels, naive(dark)) + 12 * js(torch.cat(clean), *views)
+    descend(torch.optim.SGD(naive.parameters(), 0.03), loss)
+    assert_same_network(watched.learner.network, naive)
+    assert watched.step.log_totals[:2].tolist() == pytest.approx([loss.item(), 0.2], rel=1e-4)
+
+    parameters = [lstm.weight_ih, lstm.bias_ih, lstm.weight_hh, *head.parameters()]
+    upper = js(naive(images[::2]), *map(naive, data_mix(1, slice(None, None, 2))))
+    slopes = torch.autograd.grad(upper, parameters)
+    for parameter, slope in zip(parameters, slopes, strict=True):
+        parameter.data += 0.1 * slope / nn.utils.get_total_norm(slopes)
+    for parameter in head.parameters():
+        parameter.data /= 1.005
+    assert_same_update(mixer, before, lstm, head)
 
 
 @pytest.mark.parametrize(("warm_up", "kept"), [(2, 0.75), (6, 0.8)])
@@ -255,8 +338,8 @@ def test_each_average_moves_at_its_own_rate(monkeypatch):
 
 
 def test_the_context_of_a_shared_batch_norm_group_has_the_same_meaning(monkeypatch):
-    watched = Watched("metamix_clser", monkeypatch).run(2)
-    watched.watch(metamix, "read_context")
+    watched = Watched("metamix_clser", monkeypatch, augmentation__rule="printed").run(2)
+    watched.watch(metamix, "whole_context")
     naive = plain_copy(watched.learner.network)
     batch = watched.run().batch
     features = naive.forward_features(batch.images / 255).mean((2, 3))
@@ -266,5 +349,5 @@ def test_the_context_of_a_shared_batch_norm_group_has_the_same_meaning(monkeypat
         for loss in losses
     )
     expected = [(g_t @ g_r).asinh()[None], losses[1:], features[B:].mean(0), features[:B].mean(0)]
-    context = watched.returned["read_context"][0][1]
+    context = watched.returned["whole_context"][0][1]
     torch.testing.assert_close(context, torch.cat(expected).detach(), atol=1e-3, rtol=1e-3)

@@ -193,7 +193,7 @@ def test_a_loss_that_is_not_finite_stops_and_keeps_the_last_good_state(
 def test_m_and_w_are_logged_and_the_model_holds_no_images(finished_run):
     log = json.loads((finished_run / "training.json").read_text())["log"]
     assert log["step"] == list(range(1, 13))
-    assert all(0 < m < 0.5 for m in log["m"]) and len(set(log["m"])) > 6
+    assert set(log["m"]) == {0.2} and len(set(log["w1"])) > 6
     assert [sum(w) for w in zip(log["w1"], log["w2"], log["w3"], strict=True)] == pytest.approx(
         [1] * 12, abs=1e-4
     )

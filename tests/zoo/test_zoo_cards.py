@@ -11,8 +11,10 @@ from zoo_fixtures import CHECKOUT, EMPTY_INDEX, QUICK_EVAL, edit_json, header_of
 import metamix_zoo
 from metamix_zoo import ZooError
 from metamix_zoo.corruptions.names import TEST
+from metamix_zoo.files import write_document
 from metamix_zoo.recipe.compose import parse_overrides
 from metamix_zoo.zoo import cards
+from metamix_zoo.zoo.ablation import ablation_table
 from metamix_zoo.zoo.hub_card import hub_card
 from metamix_zoo.zoo.markdown import plain
 from metamix_zoo.zoo.release import collect
@@ -26,7 +28,7 @@ def commands_in(card):
     return [shlex.split(line)[1:] for line in block.content.splitlines()]
 
 
-@pytest.mark.parametrize("page", ["README.md", "MODEL_CARD.md"])
+@pytest.mark.parametrize("page", cards.PAGES)
 def test_committed_pages_are_current(page):
     remedy = "run: python -m metamix_zoo.zoo.cards"
     assert (CHECKOUT / page).read_text("utf-8") == cards.generated(CHECKOUT, page), remedy
@@ -83,6 +85,8 @@ def checkout(tmp_path):
     (folder / "metamix_zoo/zoo").mkdir(parents=True)
     (folder / "metamix_zoo/zoo/index.json").write_text(EMPTY_INDEX)
     shutil.copy(CHECKOUT / "MODEL_CARD.md", folder)
+    for shared in ("docs", "results/ablation"):
+        shutil.copytree(CHECKOUT / shared, folder / shared)
     (folder / "README.md").write_text("top\n<!-- results:start -->\nold\n<!-- results:end -->\nend")
     return folder
 
@@ -101,7 +105,8 @@ def commit(checkout, finished_run):
         results["data"]["limit"], results["hardware"]["gpu"] = None, gpu
         results["corruptions"].update(names=TEST, severities=[1, 2, 3, 4, 5])
         results["robust"].update(class_il=robust, task_il=robust + 40)
-        history["recipe"], history["log"]["m"] = recipe, [0.25, 0.3, 0.4321]
+        history["recipe"] = recipe
+        history["log"] |= {"m": [0.25, 0.3, 0.4321], "w1": [0.33, 0.6543]}
         folder = checkout / "results" / f"{name}-seed{seed}"
         folder.mkdir(parents=True)
         (folder / "test-all.json").write_text(json.dumps(results))
@@ -119,7 +124,7 @@ def test_cards_follow_the_results(checkout, commit):
     assert readme.startswith("top\n") and readme.endswith("-->\nend") and "\nold\n" not in readme
     (row,) = (line for line in readme.splitlines() if "metamix_der" in line)
     assert "30.00 / 70.00" in row and "26.05 / 66.43" in row and "not comparable" in row
-    assert "-1.50 / -1.50" in card and "ended at 0.432" in card and "at most 0.5 (our" in card
+    assert "-1.50 / -1.50" in card and "ended at 0.654" in card and "fixed mean of 0.2" in card
     absent = ["No `.paper` run", "scored on a GPU", "No run used", "one seed", "not been shown"]
     assert all(statement in card for statement in absent)
     assert cards.generated(checkout, "MODEL_CARD.md") == card
@@ -131,7 +136,34 @@ def test_cards_follow_the_results(checkout, commit):
         commit("augmix_der_miniimagenet.paper", seed, 19.0)
     card = cards.generated(checkout, "MODEL_CARD.md")
     assert "22.00 ± 2.00 / 62.00 ± 2.00" in card and "at most 1 (the paper's printed" in card
+    assert "ended at 0.432" in card
     assert not any(statement in card for statement in absent)
+
+
+def test_the_ablation_pairs_runs_by_seed(tmp_path):
+    folder = tmp_path / "results/ablation"
+    folder.mkdir(parents=True)
+    (folder / "rows.toml").write_text('old.about = "was"\nnew = {about = "is", controls = ["old"]}')
+
+    def write(name, seed, robust, split="validation"):
+        scores = {"class_il": robust, "task_il": 2 * robust}
+        results = {"model": {"recipe": {"train": {"seed": seed}}}, "data": {"split": split}}
+        write_document(
+            folder / f"{name}-seed{seed}.json", results | {"clean": scores, "robust": scores}
+        )
+
+    for seed, (old, new) in enumerate([(10, 11), (30, 32), (20, 23)]):
+        write("old", seed, old)
+        write("new", seed, new)
+    was, now = ablation_table(tmp_path).splitlines()[2:]
+    assert "| 3 | 20.00 ± 10.00 / 40.00 ± 20.00 |" in was
+    assert now.endswith("| +2.00 ± 1.00 / +4.00 ± 2.00 over a |")
+    write("new", 3, 5)
+    with pytest.raises(ZooError, match="same seeds"):
+        ablation_table(tmp_path)
+    write("old", 3, 5, "test")
+    with pytest.raises(ZooError, match="held-out"):
+        ablation_table(tmp_path)
 
 
 def test_a_bundled_run_counts_once(checkout, commit):
