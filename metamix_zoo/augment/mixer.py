@@ -115,12 +115,6 @@ def new_mixer(num_features: int, settings: Document) -> Mixer:
     """`settings` are a MetaMix recipe's `augmentation`."""
     if settings["rule"] == "printed":
         return PrintedMixer(num_features, settings["max_m"])
-    from metamix_zoo.augment.candidates import BatchMixer, UntoldMixer
-
-    if settings["rule"] == "hard_batch":
-        return BatchMixer(num_features, 0.5)
-    if settings["rule"] == "hard_untold":
-        return UntoldMixer(num_features, settings["mean_m"])
     return HardMixer(num_features, settings["mean_m"])
 
 
