@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 import torch
+from torchvision.transforms.functional import to_pil_image
 
-from metamix_zoo import create_model, train
+from metamix_zoo import create_model, extend, train
 from metamix_zoo.data.split import Split
+from metamix_zoo.data.synthetic import synthetic_dataset
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("formats/*")), ids=lambda p: p.name)
@@ -18,7 +20,7 @@ def model(request, cli, monkeypatch):
     # Another processor may round a pixel of the generated data differently.
     data = model.config["data"]
     known = {data["train_images"]: data["train_fingerprint"], 600: data["test_fingerprint"]}
-    monkeypatch.setattr(Split, "fingerprint", property(lambda split: known[len(split)]))
+    monkeypatch.setattr(Split, "fingerprint", property(lambda split: known.get(len(split), "new")))
     return model
 
 
@@ -32,6 +34,21 @@ def test_a_stored_run_verifies_reports_and_resumes(model, cli):
     assert result.finished and result.history["log"]["step"] == list(range(1, 13))
     assert Path("run/config.json").read_bytes() == config
     assert cli("verify", "run").status == 0
+
+
+def test_a_stored_run_extends(model, tmp_path):
+    train(model.recipe, "run", device="cpu", quiet=True)
+    for index, image in enumerate(synthetic_dataset().test.images[:5]):
+        (tmp_path / "more/new").mkdir(parents=True, exist_ok=True)
+        to_pil_image(255 - image).save(tmp_path / f"more/new/{index}.png")
+    arguments, quiet = ("run", "more", "longer"), {"device": "cpu", "quiet": True}
+    settings = {"train.min_task_steps": 2}
+    extend(*arguments, overrides=settings, max_steps=1, **quiet)
+    # The same recipe in other words resumes.
+    assert extend(*arguments, overrides=settings | {"train.seed": 0}, **quiet).finished
+    longer = create_model("longer")
+    assert longer.class_names == [*model.class_names, "new"]
+    assert (longer.recipe.learner, type(longer.mixer)) == (model.recipe.learner, type(model.mixer))
 
 
 def test_the_refusal_of_todays_defaults_gives_the_options_that_resume(model, cli, refused):

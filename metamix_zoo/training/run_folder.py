@@ -62,7 +62,7 @@ def claim(folder: Path, recipe: Recipe, config: Document) -> Iterator[Document]:
         if not (folder / CONFIG).is_file():
             write_document(folder / CONFIG, config)
         stored = read_document(folder / CONFIG)
-        if stored | {key: config[key] for key in ("format_version", "recipe")} != config:
+        if _apart_from_settings(stored) != _apart_from_settings(config):
             raise ZooError(
                 f"{folder} holds a run on other data; pass what it began with, or "
                 "choose another folder with --out"
@@ -70,3 +70,9 @@ def claim(folder: Path, recipe: Recipe, config: Document) -> Iterator[Document]:
         for left_by_a_kill in folder.rglob(f".*{PARTIAL_SUFFIX}"):
             left_by_a_kill.unlink()
         yield stored
+
+
+def _apart_from_settings(config: Document) -> Document:
+    """Equal settings may be stored in other words, by another release or another command."""
+    extends = config.get("extends", {}).get("sha256")
+    return config | {"format_version": None, "recipe": None, "extends": extends}
