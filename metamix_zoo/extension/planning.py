@@ -17,6 +17,7 @@ from metamix_zoo.evaluation.scoring import SCENARIOS
 from metamix_zoo.extension.inheritance import Inheritance
 from metamix_zoo.files import read_document
 from metamix_zoo.recipe.compose import load_recipe
+from metamix_zoo.recipe.flat import flatten
 from metamix_zoo.recipe.schema import OWN_DATA, Recipe
 from metamix_zoo.training.curriculum import Curriculum
 from metamix_zoo.training.plan import Plan
@@ -36,6 +37,7 @@ _INHERITED = (
     "augmentation.rule",
     "augmentation.max_m",
 )
+_FOR_FOLDERS = ("train.min_task_steps", "train.head_lr_factor", "learner.recalibrate")
 
 
 def plan_extension(
@@ -80,8 +82,8 @@ def _recipe(model: ZooModel, tasks: list[list[str]], overrides: Mapping[str, Any
     }
     if model.recipe.data.name != OWN_DATA:
         # A benchmark's schedule is made for thousands of images a task.
-        usual = load_recipe(model.name.replace(model.recipe.data.name, OWN_DATA)).train
-        settings |= {f"train.{k}": getattr(usual, k) for k in ("min_task_steps", "head_lr_factor")}
+        usual = load_recipe(model.name.replace(model.recipe.data.name, OWN_DATA)).to_document()
+        settings |= {key: value for key, value in flatten(usual).items() if key in _FOR_FOLDERS}
     return load_recipe(model.recipe, settings | dict(overrides))
 
 

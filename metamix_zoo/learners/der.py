@@ -21,9 +21,10 @@ class DarkExperienceReplay(Learner):
         buffer_size: int,
         alpha: float,
         beta: float,
+        recalibrate: bool = False,
     ) -> None:
         super().__init__(network, settings, buffer_size, logits=torch.zeros(network.num_classes))
-        self.alpha, self.beta = alpha, beta
+        self.alpha, self.beta, self.recalibrate = alpha, beta, recalibrate
 
     def step(
         self, images: Tensor, labels: Tensor, augment: Augment, random: Random
@@ -50,6 +51,12 @@ class DarkExperienceReplay(Learner):
         """Of the stream, and of the labelled draw."""
         stream, drawn = F.cross_entropy(logits, labels, reduction="none").chunk(2)
         return stream.mean(), drawn.mean()
+
+    def end_task(self, images: Selection) -> None:
+        # The running statistics lean towards the stream's task; the buffer has all tasks alike.
+        if self.recalibrate:
+            stored = self.buffer.get_buffer("images")[: int(self.buffer.offered)]
+            self.network.measure_statistics(stored)
 
     def classes_added(self, known: int) -> None:
         # A head that had these classes all along would have ranked them last.

@@ -1,6 +1,7 @@
 """ResNet-18 with timm's parameter names, and its preprocessing inside."""
 
 from contextlib import nullcontext
+from math import ceil
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from metamix_zoo.models.convolution import Convolution
 
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
+_STATISTICS_BATCH = 128
 
 
 class Preprocess(nn.Module):
@@ -132,3 +134,16 @@ class ResNet18(nn.Module):
         self.grouping.sizes, self.grouping.track = (), True
         features = self.forward_head(feature_maps, pre_logits=True)
         return features, self.fc(features)
+
+    @torch.no_grad()
+    def measure_statistics(self, images: Tensor) -> None:
+        """Replace the running statistics with those of these uint8 images."""
+        norms = [module for module in self.modules() if isinstance(module, GroupedBatchNorm)]
+        usual, passes = norms[0].momentum, ceil(len(images) / _STATISTICS_BATCH)
+        for done in range(passes):
+            for norm in norms:
+                norm.momentum = 1 / (done + 1)
+            batch = images[done::passes]  # strided, in case the images are in order of class
+            self.run_groups(batch / 255, (len(batch),))
+        for norm in norms:
+            norm.momentum = usual

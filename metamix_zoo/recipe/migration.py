@@ -17,7 +17,10 @@ def _added_in_2(settings: Document) -> Document:
     added: Document = {}
     if "train.lr" in settings:
         added["train.layer_decay"] = 1.0
-    if str(settings.get("learner.name")).strip().lower() == "plus":
+    learner = str(settings.get("learner.name")).strip().lower()
+    if learner == "der":
+        added["learner.recalibrate"] = False
+    if learner == "plus":
         added["learner.head"] = "lda"
     if "augmentation.max_m" in settings:
         added["augmentation.rule"] = "printed"

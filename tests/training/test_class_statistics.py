@@ -5,7 +5,10 @@ from scipy import linalg, stats
 from scipy.spatial import distance
 
 from metamix_zoo import load_recipe
+from metamix_zoo.data.split import everything
+from metamix_zoo.data.synthetic import synthetic_dataset
 from metamix_zoo.learners.class_statistics import ClassStatistics
+from metamix_zoo.training.step import new_step
 
 
 def examples(seed, count=600):
@@ -70,3 +73,16 @@ def test_old_classes_follow_a_drift_that_is_seen_only_on_other_images():
     stale = (statistics.means - truth.means)[:3].norm()
     statistics.follow_drift(others, others @ slope + shift)
     assert (statistics.means - truth.means)[:3].norm() < 0.3 * stale
+
+
+@pytest.mark.parametrize("head", ["cosine", "lda", "trained"])
+def test_plus_publishes_the_head_that_is_asked_for(head, tiny):
+    recipe = load_recipe("none_plus_synthetic", tiny | {"learner.head": head})
+    learner = new_step(recipe, 6).learner
+    expected = learner.model.fc.weight.clone()
+    learner.begin_task(list(range(6)))
+    learner.end_task(everything(synthetic_dataset().test)[:60])
+    if head != "trained":
+        expected, _ = learner.statistics.head(cosine=head == "cosine")
+    published = learner.model.fc.weight
+    torch.testing.assert_close(published / published.norm(), expected / expected.norm())

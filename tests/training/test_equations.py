@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from metamix_zoo import load_recipe
 from metamix_zoo.augment import augmix, metamix
 from metamix_zoo.data.synthetic import synthetic_dataset
+from metamix_zoo.models import resnet
 from metamix_zoo.models.pretrained import new_network
 from metamix_zoo.training.step import TrainingStep
 
@@ -121,6 +122,19 @@ def test_der_step(monkeypatch, stem):
     assert not torch.equal(*watched.returned["draw"])
     assert torch.equal(watched.learner.buffer.images[B : 2 * B], watched.images)
     torch.testing.assert_close(watched.learner.buffer.logits[B : 2 * B], logits.detach())
+
+
+@pytest.mark.parametrize("recalibrate", [False, True])
+def test_recalibration_takes_the_statistics_of_the_filled_slots(monkeypatch, recalibrate):
+    monkeypatch.setattr(resnet, "_STATISTICS_BATCH", B)
+    watched = Watched("none_der", monkeypatch, learner__recalibrate=recalibrate).run(2)
+    naive = plain_copy(watched.learner.network)
+    if recalibrate:
+        stored = SPLIT.images[: 2 * B] / 255
+        torch.optim.swa_utils.update_bn([stored[0::2], stored[1::2]], naive)
+    watched.learner.end_task(None)
+    assert_same_network(watched.learner.network, naive)
+    assert watched.learner.network.bn1.momentum == 0.1
 
 
 def test_the_first_step_has_no_replay_loss(monkeypatch):
