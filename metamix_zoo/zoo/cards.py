@@ -12,7 +12,7 @@ from metamix_zoo.zoo.records import read_records
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 _BLOCKS = {
-    "README.md": {"results": findings.results_table},
+    "README.md": {"results": findings.headline_table},
     "MODEL_CARD.md": {
         "results": findings.results_table,
         "runs": findings.runs_table,

@@ -19,6 +19,11 @@ _NO_RESULTS = "No full run has committed results."
 _SEEDS_TO_SHOW_A_GAIN = 3
 
 
+def headline_table(records: list[Record]) -> str:
+    """Without the runs of changed recipes, unless the zoo has their weights."""
+    return results_table([run for run in records if run.weights or not setting_options(run.recipe)])
+
+
 def results_table(records: list[Record]) -> str:
     if not records:
         return _NO_RESULTS

@@ -137,6 +137,7 @@ def test_cards_follow_the_results(checkout, commit):
     card = cards.generated(checkout, "MODEL_CARD.md")
     assert "22.00 ± 2.00 / 62.00 ± 2.00" in card and "at most 1 (the paper's printed" in card
     assert "ended at 0.432" in card
+    assert "metamix_der" not in cards.generated(checkout, "README.md")
     assert not any(statement in card for statement in absent)
 
 
