@@ -38,8 +38,10 @@ def test_a_zoo_model_gives_its_committed_score_on_real_images(name, real_data):
     committed = json.loads((model.folder / "results/test-all.json").read_text())
     results = metamix_zoo.evaluate(model, corruptions="none", data_dir=real_data, quiet=True)
     assert results["data"] == committed["data"]
+    # bfloat16 decides a few dozen near-ties the other way.
+    margin = 0.1 if committed["hardware"]["precision"] == "float32" else 0.3
     for scenario in ("class_il", "task_il"):
-        assert results["clean"][scenario] == pytest.approx(committed["clean"][scenario], abs=0.1)
+        assert results["clean"][scenario] == pytest.approx(committed["clean"][scenario], abs=margin)
 
 
 def test_the_example_learns_real_classes_from_folders(real_data, tmp_path, monkeypatch, capsys):
