@@ -7,6 +7,7 @@ import pytest
 import tomli_w
 
 from metamix_zoo import list_recipes, load_recipe
+from metamix_zoo.models.pretrained import new_network
 
 
 def test_the_papers_grid_is_there():
@@ -72,6 +73,23 @@ def test_a_version_1_file_keeps_its_meaning(tmp_path):
     assert meaning == (1, "lda", "printed")
     path.write_text(start)
     assert load_recipe(path).train == load_recipe("metamix_plus_cifar100.in1k").train
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_earlier_files_rate_keeps_its_meaning(tmp_path, version):
+    names = 'data.name = "cifar100"\nlearner.name = "der"\naugmentation.name = "none"\n'
+    path = tmp_path / "r.toml"
+    path.write_text(f'format_version = {version}\nprotocol = "in1k"\n{names}train.lr = 0.001')
+    recipe = load_recipe(path)
+    assert not recipe.train.whiten and not recipe.model.freezes_statistics
+
+
+def test_only_pretrained_statistics_are_kept():
+    def frozen(name, overrides=None):
+        return new_network(load_recipe(name, overrides), 10).grouping.frozen
+
+    assert frozen("none_der_cifar10.in1k") and not frozen("none_der_cifar10.paper")
+    assert not frozen("none_der_cifar10.in1k", {"model.pretrained": ""})
 
 
 def test_what_show_prints_trains(cli, tiny_options):

@@ -17,7 +17,8 @@ class AugMix(Augmentation):
     def forward(self, network: ResNet18, batch: Batch, random: Random) -> Outcome:
         versions = torch.cat([batch.images[None] / 255, augmix_views(batch.images, random)])
         logits, unlabelled_logits = score_with_unlabelled(network, batch, versions)
-        return Outcome(logits[0], unlabelled_logits, self.js_weight * jensen_shannon(logits))
+        penalty = self.js_weight * jensen_shannon(batch.narrow(logits))
+        return Outcome(logits[0], unlabelled_logits, penalty)
 
 
 def augmix_views(images: Tensor, random: Random) -> Tensor:

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from metamix_zoo.models.resnet import ResNet18
 from metamix_zoo.randomness import Random
 
+_RULED_OUT = -1e4  # minus infinity would make a divergence undefined
+
 
 @dataclass
 class Batch:
@@ -18,6 +20,22 @@ class Batch:
     labels: Tensor
     groups: tuple[int, ...]  # the sizes of the BatchNorm groups in `images`
     unlabelled: Tensor  # one more group, which is not augmented
+    candidates: Tensor | None = None  # for each of `images`, the classes that its loss ranges over
+
+    def narrow(self, logits: Tensor) -> Tensor:
+        """Logits of versions of `images`, with no probability left outside of `candidates`.
+
+        The learner leaves those free, so raising one would satisfy any consistency loss.
+        """
+        if self.candidates is None:
+            return logits
+        return logits.masked_fill(~self.candidates, _RULED_OUT)
+
+    def part(self, rows: slice) -> "Batch":
+        """Some of the labelled images, as one group."""
+        images = self.images[rows]
+        candidates = None if self.candidates is None else self.candidates[rows]
+        return Batch(images, self.labels[rows], (len(images),), self.unlabelled, candidates)
 
 
 @dataclass
@@ -48,10 +66,10 @@ class Augmentation(nn.Module):
 
 
 def score_versions(network: ResNet18, batch: Batch, versions: Tensor) -> Tensor:
-    """Logits of V x N versions of the labelled images, leaving the running statistics alone."""
+    """Narrowed logits of V x N versions of the labelled images. No running statistics move."""
     groups = batch.groups * len(versions)
     _, logits = network.run_groups(versions.flatten(0, 1), groups, track=False)
-    return logits.unflatten(0, (len(versions), -1))
+    return batch.narrow(logits.unflatten(0, (len(versions), -1)))
 
 
 def score_with_unlabelled(

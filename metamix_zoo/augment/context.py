@@ -16,24 +16,29 @@ def whole_context(network: ResNet18, batch: Batch) -> tuple[Tensor, Tensor]:
         for group in batch.images.split(list(batch.groups))
     ]
     features, logits = (torch.cat(tensors) for tensors in zip(*passes, strict=True))
-    halves = logits.chunk(2) if len(passes) == 1 else [each for _, each in passes]
+    half = len(logits) // 2
+    halves = [
+        batch.part(rows).narrow(logits[rows] if len(passes) == 1 else passes[side][1])
+        for side, rows in enumerate((slice(half), slice(half, None)))
+    ]
     parameters = list(network.parameters())
     stream, replay = (
-        torch.autograd.grad(F.cross_entropy(half, labels), parameters, retain_graph=True)
-        for half, labels in zip(halves, batch.labels.chunk(2), strict=True)
+        torch.autograd.grad(F.cross_entropy(each, labels), parameters, retain_graph=True)
+        for each, labels in zip(halves, batch.labels.chunk(2), strict=True)
     )
     dot = torch.stack([(a * b).sum() for a, b in zip(stream, replay, strict=True)]).sum()
-    return logits, _context(dot, features, logits, batch.labels)
+    return logits, _context(dot, features, torch.cat(halves), batch.labels)
 
 
 def head_context(network: ResNet18, batch: Batch) -> tuple[Tensor, Tensor]:
     """With the dot product of the gradients for the head alone, which has a closed form."""
     features, logits = network.run_groups(batch.images / 255, batch.groups)
     truth = batch.labels[:, None] == torch.arange(logits.shape[1], device=logits.device)
-    stream_errors, replay_errors = (logits.detach().softmax(1) - truth.to(logits.dtype)).chunk(2)
+    narrowed = batch.narrow(logits.detach())
+    stream_errors, replay_errors = (narrowed.softmax(1) - truth.to(logits.dtype)).chunk(2)
     stream, replay = features.detach().chunk(2)
     dot = ((stream_errors @ replay_errors.T) * (stream @ replay.T + 1)).mean()
-    return logits, _context(dot, features, logits, batch.labels)
+    return logits, _context(dot, features, narrowed, batch.labels)
 
 
 def _context(dot: Tensor, features: Tensor, logits: Tensor, labels: Tensor) -> Tensor:

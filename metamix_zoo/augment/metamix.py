@@ -1,6 +1,5 @@
 """MetaMix (Wang et al., 2023): Algorithms 1 to 3, with the printed mixer or a hard-seeking one."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -40,7 +39,8 @@ class MetaMix(Augmentation):
 
     def forward(self, network: ResNet18, batch: Batch, random: Random) -> Outcome:
         clean_logits, context = (whole_context if self.printed else head_context)(network, batch)
-        facts = image_facts(F.cross_entropy(clean_logits.detach(), batch.labels, reduction="none"))
+        narrowed = batch.narrow(clean_logits)
+        facts = image_facts(F.cross_entropy(narrowed.detach(), batch.labels, reduction="none"))
         seen, unseen = split_operations(random)
         chains, proposal = self._draw(batch.images, facts, seen, random)
         state = self.mixer.state.clone()
@@ -54,7 +54,7 @@ class MetaMix(Augmentation):
         return Outcome(
             clean_logits,
             unlabelled_logits,
-            self.js_weight * jensen_shannon(torch.cat([clean_logits[None], view_logits])),
+            self.js_weight * jensen_shannon(torch.cat([narrowed[None], batch.narrow(view_logits)])),
             logged=torch.cat([m.mean()[None], w if proposal is None else _by_change(w, proposal)]),
             after_update=upper if self.mixer_lr else None,
         )
@@ -82,8 +82,7 @@ class MetaMix(Augmentation):
         if not self.printed:
             # A few dozen preferences need few images, which makes this level cheap.
             rows = slice(None, None, max(len(facts) // UPPER_IMAGES, 1))
-            images, facts = batch.images[rows], facts[rows]
-            batch = replace(batch, images=images, labels=batch.labels[rows], groups=(len(images),))
+            batch, facts = batch.part(rows), facts[rows]
         chains, proposal = self._draw(batch.images, facts, unseen, random)
         with torch.no_grad():
             clean_logits = score_versions(network, batch, batch.images[None] / 255)

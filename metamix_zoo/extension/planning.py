@@ -30,6 +30,7 @@ _INHERITED = (
     "data.",
     "model.",
     "train.optimizer",
+    "train.whiten",
     "learner.name",
     "learner.buffer_size",
     "learner.head",
@@ -84,6 +85,8 @@ def _recipe(model: ZooModel, tasks: list[list[str]], overrides: Mapping[str, Any
         # A benchmark's schedule is made for thousands of images a task.
         usual = load_recipe(model.name.replace(model.recipe.data.name, OWN_DATA)).to_document()
         settings |= {key: value for key, value in flatten(usual).items() if key in _FOR_FOLDERS}
+        if model.recipe.train.head_lr_factor != 1:  # it was chosen for this model's train.lr
+            del settings["train.head_lr_factor"]
     return load_recipe(model.recipe, settings | dict(overrides))
 
 

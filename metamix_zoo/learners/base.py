@@ -16,6 +16,8 @@ from metamix_zoo.recipe.schema import TrainSettings
 
 Augment = Callable[[Batch], Outcome]
 
+_MEASURED_NEW, _MEASURED_STORED = 256, 512
+
 
 class Learner(nn.Module):
     """`step` must keep its shapes fixed and never read a tensor's value on the host."""
@@ -46,6 +48,14 @@ class Learner(nn.Module):
     def begin_task(self, classes: list[int]) -> None:
         """Called outside the step with the stream's classes; again when a run resumes."""
         self.model.seen[classes] = True
+
+    def measure_inputs(self, images: Selection) -> None:
+        """Called outside the step, once, with the training images of a task that is to begin."""
+        if self.optimizer.whitening is None:
+            return
+        stored = self.buffer.get_buffer("images")[: min(int(self.buffer.offered), _MEASURED_STORED)]
+        new = images[torch.arange(_MEASURED_NEW) * len(images) // _MEASURED_NEW].images
+        self.optimizer.whitening.measure(self.network, torch.cat([stored, new.to(stored.device)]))
 
     def end_task(self, images: Selection) -> None:
         """Called outside the step, with the task's training images, before it is scored."""

@@ -33,8 +33,11 @@ class DarkExperienceReplay(Learner):
         drawn, drawn_labels, _ = self.replay(images, labels, random.fork("labelled draw"))
         dark, _, dark_slots = self.replay(images, labels, random.fork("logit draw"))
         all_labels, groups = torch.cat([labels, drawn_labels]), self.batch_norm_groups(len(labels))
-        outcome = augment(Batch(torch.cat([stream, drawn]), all_labels, groups, dark))
-        stream_loss, drawn_loss = self.cross_entropies(outcome.logits, all_labels)
+        labelled = torch.cat([stream, drawn])
+        batch = Batch(labelled, all_labels, groups, dark, self.candidates(len(labels)))
+        outcome = augment(batch)
+        losses = F.cross_entropy(batch.narrow(outcome.logits), all_labels, reduction="none")
+        stream_loss, drawn_loss = (half.mean() for half in losses.chunk(2))
         stored_logits = self.buffer.get_buffer("logits")[dark_slots]
         dark_loss = F.mse_loss(outcome.unlabelled_logits, stored_logits)
         replay_loss = (self.buffer.offered > 0) * (self.alpha * dark_loss + self.beta * drawn_loss)
@@ -47,10 +50,9 @@ class DarkExperienceReplay(Learner):
     def batch_norm_groups(self, batch_size: int) -> tuple[int, ...]:
         return batch_size, batch_size
 
-    def cross_entropies(self, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """Of the stream, and of the labelled draw."""
-        stream, drawn = F.cross_entropy(logits, labels, reduction="none").chunk(2)
-        return stream.mean(), drawn.mean()
+    def candidates(self, batch_size: int) -> Tensor | None:
+        """The classes that each labelled image's loss ranges over, unless that is all of them."""
+        return None
 
     def end_task(self, images: Selection) -> None:
         # The running statistics lean towards the stream's task; the buffer has all tasks alike.

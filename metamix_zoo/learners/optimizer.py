@@ -1,11 +1,14 @@
 """SGD and AdamW with all of their state in buffers, so that a step can be compiled and captured."""
 
+from functools import partial
 from itertools import groupby
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
+from metamix_zoo.learners.whitening import Whitening
+from metamix_zoo.models.resnet import ResNet18
 from metamix_zoo.recipe.schema import TrainSettings
 
 _STAGES = 4
@@ -14,29 +17,35 @@ _STAGES = 4
 class Optimizer(nn.Module):
     lr: Tensor
 
-    def __init__(self, network: nn.Module, settings: TrainSettings) -> None:
+    def __init__(self, network: ResNet18, settings: TrainSettings) -> None:
         super().__init__()
         self.adaptive = settings.optimizer == "adamw"
         self.weight_decay = settings.weight_decay
         self.register_buffer("lr", torch.tensor(settings.lr))
         self.names = [name.replace(".", "_") for name, _ in network.named_parameters()]
         self.parts = _parts(self.names, settings)
+        self.whitening = Whitening(network) if settings.whiten else None
         if self.adaptive:
             for name, parameter in zip(self.names, network.parameters(), strict=True):
                 self.register_buffer(f"mean_{name}", torch.zeros_like(parameter))
                 self.register_buffer(f"square_{name}", torch.zeros_like(parameter))
                 self.register_buffer(f"step_{name}", torch.tensor(0.0))
 
-    def descend(self, network: nn.Module, loss: Tensor) -> None:
+    def descend(self, network: ResNet18, loss: Tensor) -> None:
         parameters: list[Tensor] = list(network.parameters())
         gradients = list(torch.autograd.grad(loss, parameters))
         with torch.no_grad():
             for start, stop, factor in self.parts:
                 part, lr = slice(start, stop), self.lr * factor
-                if self.adaptive:
-                    self._adamw(self.names[part], parameters[part], gradients[part], lr)
-                else:
-                    self._sgd(parameters[part], gradients[part], lr)
+                step = partial(self._adamw, self.names[part]) if self.adaptive else self._sgd
+                if self.whitening is None:
+                    step(parameters[part], gradients[part], lr)
+                    continue
+                whiten = partial(self.whitening, self.names[part], precision=network.precision)
+                moves = [torch.zeros_like(parameter) for parameter in parameters[part]]
+                step(moves, whiten(gradients[part]), lr)
+                for parameter, move in zip(parameters[part], whiten(moves), strict=True):
+                    parameter.mul_(1 - lr * self.weight_decay).add_(move)
 
     def _sgd(self, parameters: list[Tensor], gradients: list[Tensor], lr: Tensor) -> None:
         for parameter, gradient in zip(parameters, gradients, strict=True):

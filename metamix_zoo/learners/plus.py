@@ -68,13 +68,9 @@ class Plus(DarkExperienceReplay):
         # By itself the stream has one task's statistics, which no test image will be given.
         return (2 * batch_size,)
 
-    def cross_entropies(self, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    def candidates(self, batch_size: int) -> Tensor:
         """The stream competes within its own task, so it does not push old classes down."""
-        (stream, drawn), (stream_labels, drawn_labels) = logits.chunk(2), labels.chunk(2)
-        return (
-            F.cross_entropy(stream.masked_fill(~self.current, -torch.inf), stream_labels),
-            F.cross_entropy(drawn.masked_fill(~self.average.seen, -torch.inf), drawn_labels),
-        )
+        return torch.stack([self.current, self.average.seen]).repeat_interleave(batch_size, 0)
 
     @torch.no_grad()
     def end_task(self, images: Selection) -> None:

@@ -13,6 +13,7 @@ class Grouping:
     def __init__(self) -> None:
         self.sizes: tuple[int, ...] = ()
         self.track = True
+        self.frozen = False  # every group is normalised by the running statistics, which stay
 
 
 class GroupedBatchNorm(nn.BatchNorm2d):
@@ -28,6 +29,9 @@ class GroupedBatchNorm(nn.BatchNorm2d):
         sizes = self.grouping.sizes
         if not sizes:
             return super().forward(x)
+        if self.grouping.frozen:
+            statistics = self.running_mean, self.running_var
+            return F.batch_norm(x, *statistics, self.weight, self.bias, eps=self.eps)
         if torch.compiler.is_compiling():
             return self._normalise_at_once(x, sizes)
         if len(sizes) == 1:

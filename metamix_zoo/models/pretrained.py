@@ -24,6 +24,7 @@ def network_arguments(recipe: Recipe) -> Document:
 def new_network(recipe: Recipe, num_classes: int) -> ResNet18:
     """With PyTorch's default initialisation, on which the published learning rates were tuned."""
     network = ResNet18(num_classes, **network_arguments(recipe))
+    network.grouping.frozen = recipe.model.freezes_statistics
     for parameter in network.parameters():
         if parameter.dim() == 4:
             parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)

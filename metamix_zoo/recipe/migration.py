@@ -8,7 +8,9 @@ def settings_of(stored: Document) -> Document:
     """The flat settings of a recipe that any release stored."""
     settings = flatten(stored)
     version = settings.pop("format_version", None)
-    return _added_in_2(settings) | settings if version == 1 else settings
+    if version == 1:
+        settings = _added_in_2(settings) | settings
+    return _added_in_3(settings) | settings if version in (1, 2) else settings
 
 
 def _added_in_2(settings: Document) -> Document:
@@ -25,3 +27,9 @@ def _added_in_2(settings: Document) -> Document:
     if "augmentation.max_m" in settings:
         added["augmentation.rule"] = "printed"
     return added
+
+
+def _added_in_3(settings: Document) -> Document:
+    """Both change what a learning rate means."""
+    added = {"model.keep_pretrained_statistics": False, "train.whiten": False}
+    return added if "train.lr" in settings else {}

@@ -31,6 +31,11 @@ class ModelSettings:
     width: int
     input_size: int
     pretrained: str
+    keep_pretrained_statistics: bool
+
+    @property
+    def freezes_statistics(self) -> bool:
+        return bool(self.pretrained) and self.keep_pretrained_statistics
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class TrainSettings:
     lr: float
     head_lr_factor: float
     layer_decay: float
+    whiten: bool
     weight_decay: float
     lr_drops: list[int]
     precision: str

@@ -98,7 +98,7 @@ class _Loop:
         with self.options.reporter.bar(self.curriculum.total_steps, run.steps) as bar:
             while run.steps < last_step and not stop.requested:
                 epoch, lr = self.curriculum.rest_of_epoch(run.steps)
-                run.begin_lesson()
+                run.begin_epoch()
                 run.step.learner.optimizer.lr.fill_(lr)
                 for rows in epoch[: last_step - run.steps].to(images.device):
                     step(*batch(rows))

@@ -3,6 +3,7 @@
 from math import isfinite
 from pathlib import Path
 
+from metamix_zoo.data.split import Selection
 from metamix_zoo.data.tasks import classes_in
 from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.metrics import summarise
@@ -47,7 +48,7 @@ class Run:
             self.history = header["history"]
             self.saved_steps = self.steps
         else:
-            self.begin_lesson()
+            self._name_classes()
             if plan.kept:
                 plan.kept.write(folder)
 
@@ -63,9 +64,18 @@ class Run:
     def finished(self) -> bool:
         return self.steps == self.curriculum.total_steps
 
-    def begin_lesson(self) -> None:
-        lesson = self.curriculum.lessons[self.curriculum.lessons_done(self.steps)]
-        self.step.learner.begin_task(lesson.labels.unique().tolist())
+    @property
+    def _lesson(self) -> Selection:
+        return self.curriculum.lessons[self.curriculum.lessons_done(self.steps)]
+
+    def begin_epoch(self) -> None:
+        """Or the rest of one, in a resumed run."""
+        self._name_classes()
+        if self.steps in (0, *self.curriculum.lesson_ends):
+            self.step.learner.measure_inputs(self._lesson)
+
+    def _name_classes(self) -> None:
+        self.step.learner.begin_task(self._lesson.labels.unique().tolist())
 
     def flush_log(self) -> Document:
         """Move the means since the last flush from the device to the history."""

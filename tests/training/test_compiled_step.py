@@ -7,6 +7,7 @@ import torch._dynamo
 
 from metamix_zoo import load_recipe
 from metamix_zoo.augment import operations
+from metamix_zoo.data.split import everything
 from metamix_zoo.data.synthetic import synthetic_dataset
 from metamix_zoo.models.pretrained import new_network
 from metamix_zoo.randomness import Random
@@ -24,10 +25,10 @@ needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++
 COVERING = [
     "metamix_der",
     "printed_der",
-    "augmix_clser",
+    "augmix_plus",
     "none_der",
     "at_der",
-    "ra_plus",
+    "ra_clser",
     "maxup_der",
     "deepaugment_der",
 ]
@@ -36,12 +37,16 @@ COVERING = [
 def new_step(pair, tiny, optimizer="sgd"):
     own = {"at": {"augmentation.steps": 1}, "printed": {"augmentation.rule": "printed"}}
     settings = tiny | own.get(pair.partition("_")[0], {}) | {"train.optimizer": optimizer}
+    fine_tunes = pair == "augmix_plus"
+    settings["train.whiten"] = fine_tunes
     recipe = load_recipe(f"{pair.replace('printed', 'metamix')}_synthetic", settings)
     torch.manual_seed(0)
     torch.compiler.reset()
     # In float32, rounding flips a few ReLUs, which would hide real differences of that size.
     step = TrainingStep(recipe, new_network(recipe, 6)).double()
+    step.learner.network.grouping.frozen = fine_tunes
     step.learner.begin_task(list(range(6)))
+    step.learner.measure_inputs(everything(SPLIT))
     return step
 
 
@@ -73,7 +78,7 @@ def test_the_step_reads_no_value_on_the_host_and_keeps_its_tensors(pair, tiny):
 @pytest.mark.slow
 @pytest.mark.parametrize("pair", COVERING)
 def test_the_step_is_one_graph_that_equals_eager(pair, tiny):
-    step = new_step(pair, tiny, "adamw" if pair == "none_der" else "sgd")
+    step = new_step(pair, tiny, "adamw" if pair in ("none_der", "augmix_plus") else "sgd")
     # A graph break raises too, since the step is compiled with fullgraph.
     with torch._dynamo.config.patch(error_on_recompile=True):
         assert_steps_agree(step, accelerate.compile_step(step, "aot_eager"), copy.deepcopy(step))

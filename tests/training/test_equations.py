@@ -12,6 +12,7 @@ from metamix_zoo.augment import augmix, metamix
 from metamix_zoo.data.synthetic import synthetic_dataset
 from metamix_zoo.models import resnet
 from metamix_zoo.models.pretrained import new_network
+from metamix_zoo.recipe.parts import parts
 from metamix_zoo.training.step import TrainingStep
 
 B = 8
@@ -58,13 +59,13 @@ class Watched:
 
         self.monkeypatch.setattr(owner, name, recording)
 
-    def run(self, steps=1):
+    def run(self, steps=1, labels=SPLIT.labels):
         for _ in range(steps):
             self.returned.clear()
             self.stored = copy.deepcopy(self.learner.buffer.state_dict())
             self.step.log_totals.zero_()
             rows = slice(B * int(self.step.count), B * int(self.step.count) + B)
-            self.images, self.labels = SPLIT.images[rows], SPLIT.labels[rows]
+            self.images, self.labels = SPLIT.images[rows], labels[rows]
             self.step(self.images, self.labels)
         return self
 
@@ -181,6 +182,50 @@ def test_augmix_step(monkeypatch):
     loss = watched.der_loss(*clean, drawn_labels, naive(dark)) + 12 * js(torch.cat(clean), *views)
     descend(torch.optim.SGD(naive.parameters(), 0.03), loss)
     assert_same_network(watched.learner.network, naive)
+
+
+def test_kept_statistics_train_the_network_as_it_is_scored(monkeypatch):
+    watched = Watched("augmix_der", monkeypatch).run(3)
+    watched.learner.network.grouping.frozen = True
+    watched.watch(augmix, "augmix_views")
+    naive = plain_copy(watched.learner.network).eval()
+    stream, drawn, drawn_labels, dark = watched.run().inputs()
+    clean, views = (naive(stream), naive(drawn)), map(naive, watched.returned["augmix_views"][0])
+    loss = watched.der_loss(*clean, drawn_labels, naive(dark)) + 12 * js(torch.cat(clean), *views)
+    descend(torch.optim.SGD(naive.parameters(), 0.03), loss)
+    assert_same_network(watched.learner.network, naive)
+
+
+def test_plus_step_with_augmix(monkeypatch):
+    watched = Watched("augmix_plus", monkeypatch)
+    watched.learner.model.seen.fill_(False)
+    watched.learner.begin_task([0, 1])
+    watched.run(2, SPLIT.labels % 2).learner.begin_task([2, 3])
+    watched.watch(augmix, "augmix_views")
+    naive = plain_copy(watched.learner.network)
+    stream, drawn, drawn_labels, dark = watched.run(1, SPLIT.labels % 2 + 2).inputs()
+    versions = [torch.cat([stream, drawn]), *watched.returned["augmix_views"][0]]
+    logits = torch.stack([naive(version) for version in versions])
+    new, stored = logits[:, :B, 2:4], logits[:, B:, :4]
+    loss = F.cross_entropy(new[0], watched.labels - 2) + F.cross_entropy(stored[0], drawn_labels)
+    loss += 0.3 * F.mse_loss(naive(dark), watched.stored["logits"][watched.returned["draw"][1]])
+    descend(torch.optim.SGD(naive.parameters(), 0.03), loss + 6 * (js(*new) + js(*stored)))
+    assert_same_network(watched.learner.network, naive)
+
+
+@pytest.mark.parametrize("name", [*parts("augmentation"), "printed"])
+def test_no_augmentation_of_plus_can_hide_behind_an_unmet_class(monkeypatch, name):
+    settings = {"augmentation__rule": name} if name == "printed" else {}
+    states = []
+    for bias in (0, 30):
+        pair = f"{name.replace('printed', 'metamix')}_plus"
+        watched = Watched(pair, monkeypatch, learner__alpha=0, model__width=2, **settings)
+        watched.learner.model.seen.fill_(False)
+        watched.learner.begin_task([0, 1, 2, 3])
+        watched.learner.network.fc.bias.data[5] = bias
+        state = watched.run(2, SPLIT.labels % 4).step.state_dict()
+        states.append({k: v for k, v in state.items() if not k.endswith(("fc.bias", "logits"))})
+    torch.testing.assert_close(*states)
 
 
 def plain_mixer(mixer):

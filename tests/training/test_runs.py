@@ -52,7 +52,7 @@ def contents(folder):
 
 @pytest.mark.parametrize("learner", parts("learner"))
 def test_a_run_paused_mid_task_resumes_bit_for_bit(train, tmp_path, learner):
-    settings = {"train.lr_drops": [1]}
+    settings = {"train.lr_drops": [1], "train.whiten": learner != "clser"}
     train(f"metamix_{learner}", tmp_path / "whole", settings)
     for steps in (0, 3, 4, 9):
         paused = train(f"metamix_{learner}", tmp_path / "parts", settings, max_steps=steps)
