@@ -45,7 +45,7 @@ def test_paper_recipes_have_the_published_settings(name, lr, drops, learner):
 
 def test_quoted_numbers_and_capitals_mean_the_same(tmp_path):
     (tmp_path / "r.toml").write_text(
-        'format_version = "2"\nprotocol = "IN1K"\ndata.name = "CIFAR10"\nlearner.name = "DER"\n'
+        'format_version = "3"\nprotocol = "IN1K"\ndata.name = "CIFAR10"\nlearner.name = "DER"\n'
         'augmentation.name = "AugMix"\ntrain.lr = "1e-3"\ndata.shuffle_classes = "True"'
     )
     clean = load_recipe(

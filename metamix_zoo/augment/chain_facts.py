@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from metamix_zoo.augment.mixing import Chains
-from metamix_zoo.augment.operations import COUNT, NAMES
+from metamix_zoo.augment.operations import COUNT, NAMES, Chains
 
 FACTS = (*NAMES, "change", "roughness", "replayed", "loss")
 

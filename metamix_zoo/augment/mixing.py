@@ -1,27 +1,18 @@
 """What AugMix and MetaMix share: two mixed views, and the consistency loss between them."""
 
 import math
-from typing import NamedTuple
 
 from torch import Tensor
 
-from metamix_zoo.augment.operations import Allowed, apply_in_turn, draw_chains
+from metamix_zoo.augment.operations import Allowed, Chains, chains_of
 from metamix_zoo.randomness import Random
 
 VIEWS = 2
 CHAINS = 3
 
 
-class Chains(NamedTuple):
-    images: Tensor  # CHAINS x VIEWS x N, uint8
-    operations: Tensor  # stages x CHAINS x VIEWS x N
-
-
 def view_chains(images: Tensor, random: Random, allowed: Allowed | None = None) -> Chains:
-    operations, levels = draw_chains(CHAINS * VIEWS * len(images), random, allowed)
-    chained = apply_in_turn(images.repeat(CHAINS * VIEWS, 1, 1, 1), operations, levels)
-    shape = CHAINS, VIEWS, len(images)
-    return Chains(chained.unflatten(0, shape), operations.unflatten(1, shape))
+    return chains_of(images, (CHAINS, VIEWS), random, allowed)
 
 
 def random_weights(count: int, random: Random) -> tuple[Tensor, Tensor]:

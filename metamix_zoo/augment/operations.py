@@ -1,5 +1,8 @@
 """The nine AugMix operations on uint8 batches, each image with its own operation and level."""
 
+from math import prod
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -40,6 +43,11 @@ _DEPTH = 3
 _LEVELS = (0.1, 3.0)
 
 
+class Chains(NamedTuple):
+    images: Tensor  # copies x N, uint8
+    operations: Tensor  # stages x copies x N
+
+
 def apply_in_turn(images: Tensor, operations: Tensor, levels: Tensor) -> Tensor:
     """Apply stages x N `operations`. A level's sign is the direction of a geometric operation."""
     images = images.clone(memory_format=torch.contiguous_format)
@@ -55,10 +63,16 @@ def apply_in_turn(images: Tensor, operations: Tensor, levels: Tensor) -> Tensor:
 
 def random_chains(images: Tensor, copies: int, random: Random) -> Tensor:
     """copies x N images, each through its own chain."""
-    chained = apply_in_turn(
-        images.repeat(copies, 1, 1, 1), *draw_chains(copies * len(images), random)
-    )
-    return chained.unflatten(0, (copies, -1))
+    return chains_of(images, (copies,), random).images
+
+
+def chains_of(
+    images: Tensor, copies: tuple[int, ...], random: Random, allowed: Allowed | None = None
+) -> Chains:
+    count, shape = prod(copies), (*copies, len(images))
+    operations, levels = draw_chains(count * len(images), random, allowed)
+    chained = apply_in_turn(images.repeat(count, 1, 1, 1), operations, levels)
+    return Chains(chained.unflatten(0, shape), operations.unflatten(1, shape))
 
 
 def draw_chains(

@@ -1,6 +1,7 @@
 """`python -m metamix_zoo.zoo.cards`: the figures in the README, card and docs, from results."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from metamix_zoo.errors import ZooError
@@ -8,31 +9,34 @@ from metamix_zoo.files import write_bytes
 from metamix_zoo.zoo import findings
 from metamix_zoo.zoo.ablation import ablation_table
 from metamix_zoo.zoo.markdown import replace_block
-from metamix_zoo.zoo.records import read_records
+from metamix_zoo.zoo.records import Record, read_records
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-_BLOCKS = {
-    "README.md": {"results": findings.headline_table},
+
+
+def _of_full_runs(write: Callable[[list[Record]], str]) -> Callable[[Path], str]:
+    return lambda checkout: write(read_records(checkout))
+
+
+_BLOCKS: dict[str, dict[str, Callable[[Path], str]]] = {
+    "README.md": {"results": _of_full_runs(findings.headline_table)},
     "MODEL_CARD.md": {
-        "results": findings.results_table,
-        "runs": findings.runs_table,
-        "mixer": findings.mixers,
-        "baselines": findings.baselines,
-        "unmeasured": findings.unmeasured,
+        "results": _of_full_runs(findings.results_table),
+        "runs": _of_full_runs(findings.runs_table),
+        "mixer": _of_full_runs(findings.mixers),
+        "baselines": _of_full_runs(findings.baselines),
+        "unmeasured": _of_full_runs(findings.unmeasured),
     },
+    "docs/method.md": {"ablation": ablation_table},
 }
-_METHOD = "docs/method.md"
-PAGES = (*_BLOCKS, _METHOD)
+PAGES = tuple(_BLOCKS)
 
 
 def generated(checkout: Path, page: str) -> str:
     """The page with its marked blocks as the committed results make them."""
     text = (checkout / page).read_text("utf-8")
-    if page == _METHOD:
-        return replace_block(text, "ablation", ablation_table(checkout), page)
-    records = read_records(checkout)
     for block, write in _BLOCKS[page].items():
-        text = replace_block(text, block, write(records), page)
+        text = replace_block(text, block, write(checkout), page)
     return text
 
 

@@ -10,7 +10,8 @@ from metamix_zoo.augment import augmix, deepaugment, metamix, operations, ra
 from metamix_zoo.augment.at import AdversarialTraining
 from metamix_zoo.augment.base import Batch
 from metamix_zoo.augment.maxup import MaxUp
-from metamix_zoo.augment.mixing import Chains, jensen_shannon, view_chains
+from metamix_zoo.augment.mixing import jensen_shannon, view_chains
+from metamix_zoo.augment.operations import Chains
 from metamix_zoo.data.synthetic import synthetic_dataset
 from metamix_zoo.models.resnet import ResNet18
 from metamix_zoo.randomness import Random
