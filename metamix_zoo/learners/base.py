@@ -53,7 +53,7 @@ class Learner(nn.Module):
         """Called outside the step, once, with the training images of a task that is to begin."""
         if self.optimizer.whitening is None:
             return
-        stored = self.buffer.get_buffer("images")[: min(int(self.buffer.offered), _MEASURED_STORED)]
+        stored = self.buffer.filled("images")[:_MEASURED_STORED]
         new = images[torch.arange(_MEASURED_NEW) * len(images) // _MEASURED_NEW].images
         self.optimizer.whitening.measure(self.network, torch.cat([stored, new.to(stored.device)]))
 

@@ -19,6 +19,10 @@ class Reservoir(nn.Module):
         for name, row in example.items():
             self.register_buffer(name, row.new_zeros(capacity, *row.shape))
 
+    def filled(self, column: str) -> Tensor:
+        """A column without its empty slots. Its length varies, so it is not for the step."""
+        return self.get_buffer(column)[: int(self.offered)]
+
     def draw(self, count: int, random: Random) -> Tensor:
         """The slots of `count` different examples, if that many have been offered."""
         slots = torch.arange(self.capacity, device=self.offered.device)

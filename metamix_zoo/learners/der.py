@@ -57,8 +57,7 @@ class DarkExperienceReplay(Learner):
     def end_task(self, images: Selection) -> None:
         # The running statistics lean towards the stream's task; the buffer has all tasks alike.
         if self.recalibrate:
-            stored = self.buffer.get_buffer("images")[: int(self.buffer.offered)]
-            self.network.measure_statistics(stored)
+            self.network.measure_statistics(self.buffer.filled("images"))
 
     def classes_added(self, known: int) -> None:
         # A head that had these classes all along would have ranked them last.

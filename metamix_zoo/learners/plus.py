@@ -88,7 +88,7 @@ class Plus(DarkExperienceReplay):
             augmented.append(now.features(random_chains(chunk, 1, random)[0]))
             before += [then.features(chunk)] if drifted else []
         if drifted:
-            stored = self.buffer.get_buffer("images")[: int(self.buffer.offered)]
+            stored = self.buffer.filled("images")
             self.statistics.follow_drift(
                 torch.cat([*before, then.features(stored)]),
                 torch.cat([*clean, now.features(stored)]),
