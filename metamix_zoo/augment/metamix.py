@@ -14,7 +14,6 @@ from metamix_zoo.augment.base import (
     score_versions,
     score_with_unlabelled,
 )
-from metamix_zoo.augment.candidates import through_the_step
 from metamix_zoo.augment.chain_facts import FACTS, chain_facts, image_facts
 from metamix_zoo.augment.context import head_context, whole_context
 from metamix_zoo.augment.mixer import Proposal, new_mixer
@@ -37,7 +36,6 @@ class MetaMix(Augmentation):
         self.js_weight, self.mixer_lr, self.mixer_steps = js_weight, mixer_lr, mixer_steps
         self.mixer = new_mixer(network.num_features, rule)
         self.printed = rule["rule"] == "printed"
-        self.through = rule["rule"] == "through"
 
     def forward(self, network: ResNet18, batch: Batch, random: Random) -> Outcome:
         clean_logits, context = (whole_context if self.printed else head_context)(network, batch)
@@ -85,8 +83,6 @@ class MetaMix(Augmentation):
             # A few dozen preferences need few images, which makes this level cheap.
             rows = slice(None, None, max(len(facts) // UPPER_IMAGES, 1))
             batch, facts = batch.part(rows), facts[rows]
-        if self.through:
-            return through_the_step(self, network, batch, facts, unseen, random, context, state)
         chains, proposal = self._draw(batch.images, facts, unseen, random)
         with torch.no_grad():
             clean_logits = score_versions(network, batch, batch.images[None] / 255)

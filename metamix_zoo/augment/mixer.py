@@ -115,10 +115,6 @@ def new_mixer(num_features: int, settings: Document) -> Mixer:
     """`settings` are a MetaMix recipe's `augmentation`."""
     if settings["rule"] == "printed":
         return PrintedMixer(num_features, settings["max_m"])
-    if settings["rule"] == "untold":
-        from metamix_zoo.augment.candidates import UntoldMixer
-
-        return UntoldMixer(num_features, settings["mean_m"])
     return HardMixer(num_features, settings["mean_m"])
 
 
