@@ -1,20 +1,17 @@
 """What only a GPU has: agreement with the CPU, warm start-up, and runs that share the card."""
 
 import copy
-import multiprocessing
 import time
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
-from threading import Barrier
 
 import torch
 
 from benchmarks.corruptions import SETTINGS
+from benchmarks.processes import Team, in_new_processes
 from benchmarks.steps import prepared_step
 from benchmarks.stock import CLASSES
 from benchmarks.timing import Row, best_ms, pictures
 from metamix_zoo.corruptions.generate import corrupt
-from metamix_zoo.devices import pick_device
 from metamix_zoo.models.inference import FoldedNetwork
 from metamix_zoo.recipe.compose import load_recipe
 from metamix_zoo.training.accelerate import accelerate
@@ -50,27 +47,20 @@ def check(device: torch.device) -> Iterator[Row]:
 
 
 def measure_sharing(device: torch.device) -> Iterator[Row]:
-    alone, together = _in_new_processes(1, device), _in_new_processes(SHARERS, device)
-    yield Row("start-up of a new process, with a warm compile cache", alone[0][0])
-    slowest = max(step_ms for _, step_ms in together)
-    yield Row(f"a DER++ step, {SHARERS} runs at once", slowest / SHARERS, "one run", alone[0][1])
+    timings = in_new_processes(_start_and_step, ["none_der_cifar100"] * SHARERS, device)
+    start_up, alone, together = zip(*timings, strict=True)
+    yield Row("start-up of a new process, with a warm compile cache", max(start_up))
+    name = f"a DER++ step, {SHARERS} processes at once"
+    yield Row(name, max(together) / SHARERS, "one run", min(alone))
 
 
-def _in_new_processes(count: int, device: torch.device) -> list[tuple[float, float]]:
-    context = multiprocessing.get_context("spawn")
-    with context.Manager() as manager, ProcessPoolExecutor(count, context) as pool:
-        ready = manager.Barrier(count, timeout=600)
-        jobs = [pool.submit(_start_and_step, str(device), time.time(), ready) for _ in range(count)]
-        return [job.result() for job in jobs]
-
-
-def _start_and_step(name: str, started: float, ready: Barrier) -> tuple[float, float]:
-    device = pick_device(name)
-    torch.backends.cudnn.benchmark = True
-    step = prepared_step(load_recipe("none_der_cifar100"), device)
-    start_up = 1000 * (time.time() - started)
-    ready.wait()
-    return start_up, best_ms(step, device, 1, 500 if device.type == "cuda" else 1)
+def _start_and_step(recipe: str, team: Team) -> tuple[float, float, float]:
+    step = prepared_step(load_recipe(recipe), team.device)
+    start_up, calls = team.ms_since_start(), 200 if team.device.type == "cuda" else 1
+    with team.alone():
+        alone = best_ms(step, team.device, 1, calls)
+    team.barrier.wait()
+    return start_up, alone, best_ms(step, team.device, 1, calls)
 
 
 def _require(what: str, difference: torch.Tensor, limit: float) -> None:

@@ -1,6 +1,5 @@
 """Training steps, against the bare network and the plain baseline."""
 
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
@@ -8,6 +7,7 @@ from itertools import product
 import torch
 
 from benchmarks.bare import batch_ms, passes
+from benchmarks.processes import Team, in_new_processes
 from benchmarks.stock import CLASSES, PlainTrainer
 from benchmarks.timing import Row, best_ms, pictures
 from metamix_zoo.devices import pick_precision
@@ -23,24 +23,35 @@ HEADLINE = (("none", ""), ("metamix", "printed"), ("metamix", "hard"))
 
 def measure(device: torch.device) -> Iterator[Row]:
     """DER++ and MetaMix. On a GPU, the steps are compiled and captured as in a run."""
-    protocols = ("paper",) if device.type == "cuda" else ("paper", "in1k")
+    if device.type == "cuda":  # side by side, since compiling takes most of the time
+        for rows in in_new_processes(_measure_on_gpu, HEADLINE, device):
+            yield from rows
+        return
     plain: dict[str, float] = {}
-    for (augmentation, rule), protocol in product(HEADLINE, protocols):
-        overrides = {"augmentation.rule": rule} if rule else {}
-        recipe = load_recipe(f"{augmentation}_der_cifar100.{protocol}", overrides)
-        name = f"{recipe.name}, {rule}" if rule else recipe.name
-        started = time.perf_counter()
-        step = prepared_step(recipe, device)
-        if device.type == "cuda":
-            yield Row(f"{name}: compile and capture", 1000 * (time.perf_counter() - started))
-        calls = 100 if device.type == "cuda" else 1
-        ours = best_ms(step, device, 2, calls)
+    for case, protocol in product(HEADLINE, ("paper", "in1k")):
+        name, recipe = _headline(*case, protocol)
+        ours = best_ms(prepared_step(recipe, device), device, 2)
         if recipe.name not in plain:
-            baseline = PlainTrainer(recipe, device).step
-            plain[recipe.name] = best_ms(baseline, device, 1, max(calls // 20, 1))
+            plain[recipe.name] = best_ms(PlainTrainer(recipe, device).step, device, 1)
         yield Row(f"{name}: a step", ours, "plain baseline", plain[recipe.name])
-        if device.type == "cuda":
-            yield _against_bare(name, recipe, ours, _bare(recipe, device))
+
+
+def _measure_on_gpu(case: tuple[str, str], team: Team) -> list[Row]:
+    (name, recipe), device = _headline(*case, "paper"), team.device
+    step, baseline = prepared_step(recipe, device), PlainTrainer(recipe, device).step
+    start_up = Row(f"{name}: start-up, with compiling", team.ms_since_start())
+    baseline()  # cuDNN chooses its algorithms while the others still compile
+    _bare(recipe, device)
+    with team.alone():
+        ours = best_ms(step, device, 2, 100)
+        plain = Row(f"{name}: a step", ours, "plain baseline", best_ms(baseline, device, 2, 5))
+        return [start_up, plain, _against_bare(name, recipe, ours, _bare(recipe, device))]
+
+
+def _headline(augmentation: str, rule: str, protocol: str) -> tuple[str, Recipe]:
+    overrides = {"augmentation.rule": rule} if rule else {}
+    recipe = load_recipe(f"{augmentation}_der_cifar100.{protocol}", overrides)
+    return f"{recipe.name}, {rule}" if rule else recipe.name, recipe
 
 
 def measure_grid(device: torch.device) -> Iterator[Row]:

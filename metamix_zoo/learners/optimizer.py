@@ -48,10 +48,9 @@ class Optimizer(nn.Module):
                     parameter.mul_(1 - lr * self.weight_decay).add_(move)
 
     def _sgd(self, parameters: list[Tensor], gradients: list[Tensor], lr: Tensor) -> None:
-        for parameter, gradient in zip(parameters, gradients, strict=True):
-            if self.weight_decay:
-                gradient = gradient + self.weight_decay * parameter
-            parameter.addcmul_(gradient, lr, value=-1)
+        if self.weight_decay:
+            gradients = list(torch._foreach_add(gradients, parameters, alpha=self.weight_decay))
+        torch._foreach_addcmul_(parameters, gradients, [lr] * len(parameters), value=-1)
 
     def _adamw(
         self, names: list[str], parameters: list[Tensor], gradients: list[Tensor], lr: Tensor

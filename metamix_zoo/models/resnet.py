@@ -56,8 +56,8 @@ class Block(nn.Module):
             self.downsample.append(GroupedBatchNorm(outputs, grouping))
 
     def forward(self, x: Tensor) -> Tensor:
-        branch = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_()))
-        return branch.add_(self.downsample(x)).relu_()
+        branch = self.conv2(self.bn1.activate(self.conv1(x)))
+        return self.bn2.activate(branch, self.downsample(x))
 
 
 class ResNet18(nn.Module):
@@ -104,8 +104,11 @@ class ResNet18(nn.Module):
         return [module for module in self.modules() if isinstance(module, Block)]
 
     def forward_features(self, images: Tensor) -> Tensor:
-        # ReLU commutes with max-pooling, and has a quarter of the values to do after it.
-        x = self.act1(self.maxpool(self.bn1(self.conv1(self.preprocess(images)))))
+        x = self.conv1(self.preprocess(images))
+        if self.grouping.fuses(x):
+            x = self.maxpool(self.bn1.activate(x))
+        else:  # ReLU commutes with max-pooling, and has a quarter of the values to do after it.
+            x = self.act1(self.maxpool(self.bn1(x)))
         return self.layer4(self.layer3(self.layer2(self.layer1(x))))
 
     def forward_head(self, feature_maps: Tensor, pre_logits: bool = False) -> Tensor:

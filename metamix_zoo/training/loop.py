@@ -22,6 +22,7 @@ from metamix_zoo.training.tensorboard import write_events
 
 SAVE_SECONDS = 180
 _LOG_ENTRIES = 400
+_STEPS_WORTH_COMPILING = 10_000
 
 
 @dataclass(frozen=True)
@@ -124,10 +125,12 @@ class _Loop:
             self.run.history["hardware"].append(hardware)
         step = self.run.step.place(self.device, precision)
         compile = self.options.compile
-        if not (self.device.type == "cuda" if compile is None else compile):
+        if compile is False or (compile is None and self.device.type != "cuda"):
             return step
-        self.say("Compiling the step; the first time takes a few minutes")
-        return accelerate(step, *example, self.say)
+        compile = bool(compile) or self.curriculum.total_steps >= _STEPS_WORTH_COMPILING
+        if compile:
+            self.say("Compiling the step; the first time takes a minute or two")
+        return accelerate(step, *example, self.say, compile=compile)
 
     def _after_step(self, bar: Bar) -> None:
         run, tasks = self.run, len(self.curriculum.tasks)

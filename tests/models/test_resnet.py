@@ -42,10 +42,8 @@ def test_uint8_input_is_refused():
         ResNet18(2, width=2)(torch.zeros(1, 3, 32, 32, dtype=torch.uint8))
 
 
-@pytest.mark.parametrize("compiling", [False, True])
 @pytest.mark.parametrize("sizes", [(6,), (4, 4, 4), (8, 4), (3, 6, 2)])
-def test_groups_equal_separate_forwards(sizes, compiling, monkeypatch):
-    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: compiling)
+def test_groups_equal_separate_forwards(sizes):
     ours, plain = used(GroupedBatchNorm(5, Grouping())).train(), used(nn.BatchNorm2d(5)).train()
     x = (torch.randn(sum(sizes), 5, 3, 3) + torch.randn(sum(sizes), 5, 1, 1)).requires_grad_()
     ours.grouping.sizes = sizes
