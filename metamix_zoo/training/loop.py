@@ -140,7 +140,8 @@ class _Loop:
         shown = "".join(f"  {n} {self.logged[n]:.2f}" for n in ("loss", "m") if n in self.logged)
         bar.update(run.steps, f"task {min(run.tasks_done + 1, tasks)}/{tasks}{shown}")
         if lesson_ended:
-            run.end_lesson()
+            with torch.backends.cudnn.flags(enabled=True):  # too few passes to repay tuning
+                run.end_lesson()
             if self.options.keep_tasks:
                 run.keep_task()
             self.say(matrix_table(run.history))
