@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import metamix_zoo
-from metamix_zoo.cli.options import Assignments, Device, MaxSteps, Quiet, Seed, TimeLimit
+from metamix_zoo.cli.options import Assignments, Compile, Device, MaxSteps, Quiet, Seed, TimeLimit
 from metamix_zoo.recipe.compose import parse_overrides
 
 
@@ -22,7 +22,7 @@ def extend(
     max_steps: MaxSteps = None,
     time_limit: TimeLimit = None,
     device: Device = "auto",
-    compile: Annotated[bool, Option(help="Compile the step; pays off in long runs.")] = False,
+    compile: Compile = None,
     quiet: Quiet = False,
 ) -> None:
     """Add classes to a trained model, as a new run."""

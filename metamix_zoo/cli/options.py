@@ -27,3 +27,4 @@ TimeLimit = Annotated[
 ]
 MaxSteps = Annotated[int | None, Option(min=0, help="Save and pause at this step of the run.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
+Compile = Annotated[bool | None, Option(help="Compile the step. Default: in long runs on a GPU.")]

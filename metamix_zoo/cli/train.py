@@ -8,6 +8,7 @@ from typer import Argument, Option
 import metamix_zoo
 from metamix_zoo.cli.options import (
     Assignments,
+    Compile,
     DataDir,
     Device,
     MaxSteps,
@@ -42,9 +43,7 @@ def train(
         bool, Option("--keep-tasks", help="Keep the model after each task.")
     ] = False,
     device: Device = "auto",
-    compile: Annotated[
-        bool | None, Option(help="Compile the step. Default: on a GPU only.")
-    ] = None,
+    compile: Compile = None,
     tensorboard: Annotated[
         bool, Option("--tensorboard", help="Also log to RUN/tensorboard.")
     ] = False,

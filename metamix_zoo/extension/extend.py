@@ -35,7 +35,7 @@ def extend(
     device: str | torch.device = "auto",
     max_steps: int | None = None,
     time_limit: float | None = None,
-    compile: bool = False,
+    compile: bool | None = None,
     quiet: bool = False,
 ) -> ExtendResult:
     """Learn the class folders in `folder` on top of `run`, as a new run in `out`.
@@ -49,7 +49,7 @@ def extend(
     before, out = create_model(run), Path(out).expanduser()
     if before.folder and out.resolve().is_relative_to(before.folder.resolve()):
         raise ZooError(f"{out} is part of the run to extend, which stays as it is; choose another")
-    plan = plan_extension(before, folder, overrides or {}, data_dir)
+    plan = plan_extension(before, folder, overrides or {}, data_dir, options.device)
     result = carry_out(plan, out, options)
     comparison = None
     if result.finished:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from metamix_zoo.data.kept import KeptData, has_kept_data, read_kept_data
 from metamix_zoo.data.split import Selection
+from metamix_zoo.devices import pick_precision
 from metamix_zoo.errors import ZooError
 from metamix_zoo.randomness import Random
 from metamix_zoo.recipe.schema import OWN_DATA, Recipe
@@ -38,19 +39,19 @@ class Inheritance:
         self.dataset = training_data(model, data_dir)
         self.kept = KeptData(self.dataset.test, self.dataset.train.digests)
 
-    def grown_state(self, recipe: Recipe, num_classes: int) -> TrainingStep:
+    def grown_state(self, recipe: Recipe, num_classes: int, device: torch.device) -> TrainingStep:
         """The earlier state, with zeros for the new classes wherever it has something per class."""
         step = new_step(recipe, num_classes)
-        earlier = self._earlier_state()
+        earlier = self._earlier_state(device)
         for name, tensor in step.state_dict().items():
             if name != "key":  # which follows the new run's seed
                 tensor.zero_()[tuple(map(slice, earlier[name].shape))] = earlier[name]
         step.learner.classes_added(self.model.num_classes)
         return step
 
-    def _earlier_state(self) -> dict[str, Tensor]:
+    def _earlier_state(self, device: torch.device) -> dict[str, Tensor]:
         if not self.state_file.is_file():
-            return self._rebuilt().state_dict()
+            return self._rebuilt(device).state_dict()
         tensors, header = read_tensors(self.state_file)
         history, config = header["history"], self.model.config
         if (history["recipe"], history["data"], history["steps"]) != (
@@ -61,7 +62,7 @@ class Inheritance:
             raise ZooError(f"{self.state_file} does not belong to the model beside it")
         return tensors
 
-    def _rebuilt(self) -> TrainingStep:
+    def _rebuilt(self, device: torch.device) -> TrainingStep:
         model, recipe = self.model, self.model.recipe
         step = new_step(recipe, model.num_classes, lambda n: n.load_state_dict(model.state_dict()))
         if model.mixer is not None:
@@ -69,6 +70,7 @@ class Inheritance:
         lessons = Curriculum(recipe, self.dataset).lessons
         trained = Selection(self.dataset.train, torch.cat([lesson.rows for lesson in lessons]))
         offered = model.header["steps"] * recipe.train.batch_size
+        step.place(device, pick_precision(recipe.train.precision, device))
         step.learner.rebuild(trained, offered, Random.from_seed(recipe.train.seed).fork("rebuild"))
         step.count.fill_(model.header["steps"])
-        return step
+        return step.cpu()

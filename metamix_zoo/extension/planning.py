@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from metamix_zoo.data.kept import KeptData, joined
 from metamix_zoo.data.own import read_own_folder
@@ -42,7 +43,11 @@ _FOR_FOLDERS = ("train.min_task_steps", "train.head_lr_factor", "learner.recalib
 
 
 def plan_extension(
-    model: ZooModel, folder: Path | str, overrides: Mapping[str, Any], data_dir: Path | str | None
+    model: ZooModel,
+    folder: Path | str,
+    overrides: Mapping[str, Any],
+    data_dir: Path | str | None,
+    device: torch.device,
 ) -> Plan:
     for key in overrides:
         if key.startswith(_INHERITED):
@@ -67,7 +72,7 @@ def plan_extension(
         recipe,
         make_config(recipe, dataset, tasks) | {"extends": origin},
         curriculum,
-        partial(inheritance.grown_state, recipe, len(dataset.classes)),
+        partial(inheritance.grown_state, recipe, len(dataset.classes), device),
         KeptData(dataset.test, np.union1d(earlier.trained, train.digests)),
         _earlier_rows(model, curriculum.first_task),
     )

@@ -34,7 +34,7 @@ def train(
 
     `max_steps` (a total) and `time_limit` (seconds) pause the run and leave a loadable model.
     Ctrl-C and SIGTERM take their usual effect once the run is saved. `compile` is on by default
-    on a GPU only.
+    in long runs on a GPU.
     """
     stop, reporter = StopRequests(time_limit), Reporter(quiet)
     options = Options(
