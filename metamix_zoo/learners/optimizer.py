@@ -60,13 +60,19 @@ class Optimizer(nn.Module):
             for kind in ("mean", "square", "step")
         )
         compiling = torch.compiler.is_compiling()
-        # The fused kernel pairs up raw memory, so a gradient needs its parameter's layout.
-        gradients = [
-            gradient
-            if compiling or gradient.stride() == parameter.stride()
-            else torch.empty_like(parameter).copy_(gradient)
-            for parameter, gradient in zip(parameters, gradients, strict=True)
-        ]
+        if not compiling:
+            # The fused kernel pairs up raw memory, so a gradient needs its parameter's layout.
+            gradients = [
+                gradient
+                if gradient.stride() == parameter.stride()
+                else torch.empty_like(parameter).copy_(gradient)
+                for parameter, gradient in zip(parameters, gradients, strict=True)
+            ]
+            # It also makes a needless copy of any gradient that does not look contiguous.
+            parameters, gradients, means, squares = (
+                [tensor.movedim(1, -1) if tensor.dim() == 4 else tensor for tensor in tensors]
+                for tensors in (parameters, gradients, means, squares)
+            )
         adamw(
             parameters,
             gradients,

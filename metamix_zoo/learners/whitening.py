@@ -38,7 +38,7 @@ class Whitening(nn.Module):
         convolutions = _convolutions(network)
         moments = {name: torch.zeros_like(getattr(self, name)) for name in convolutions}
 
-        def gather(moment: Tensor, _: nn.Module, inputs: tuple[Tensor]) -> None:
+        def gather(moment: Tensor, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
             channels = inputs[0].permute(0, 2, 3, 1).flatten(0, 2).to(moment.dtype)
             moment.addmm_(channels.T, channels)
 

@@ -1,5 +1,7 @@
 """BatchNorm that treats consecutive parts of one batch as if each had its own forward pass."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -8,7 +10,10 @@ from metamix_zoo.models.fused_norm import fused_norm
 
 
 class Grouping:
-    """How the current forward pass is to be normalised. A network's layers share one."""
+    """How the current forward pass is to be normalised. A network's layers share one.
+
+    Without `sizes` it only calls the layers, so users may swap those for any others.
+    """
 
     def __init__(self) -> None:
         self.sizes: tuple[int, ...] = ()
@@ -20,6 +25,23 @@ class Grouping:
         if self.frozen or not (self.sizes and _has_triton(x)):
             return False
         return min(self.sizes[:-1] or self.sizes) == max(self.sizes)
+
+    def normalise(self, convolution: Any, norm: Any, x: Tensor) -> Tensor:
+        """norm(convolution(x))."""
+        # Fixed statistics can be applied to the kernel instead, where that is the smaller.
+        if self.frozen and self.sizes and x.numel() > 2 * convolution.weight.numel():
+            scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+            return convolution(x, (scale, norm.bias - scale * norm.running_mean))
+        return norm(convolution(x))
+
+    def activate(
+        self, convolution: nn.Module, norm: nn.Module, x: Tensor, shortcut: Tensor | None = None
+    ) -> Tensor:
+        """ReLU(norm(convolution(x)) + shortcut)."""
+        if self.fuses(x):
+            return fused_norm(norm, convolution(x), self.sizes[0], self.track, shortcut, relu=True)
+        y = self.normalise(convolution, norm, x)
+        return (y if shortcut is None else y.add_(shortcut)).relu_()
 
 
 def _has_triton(x: Tensor) -> bool:
@@ -43,20 +65,11 @@ class GroupedBatchNorm(nn.BatchNorm2d):
             statistics = self.running_mean, self.running_var
             return F.batch_norm(x, *statistics, self.weight, self.bias, eps=self.eps)
         if self.grouping.fuses(x):
-            return self._fused(x, None, relu=False)
+            return fused_norm(self, x, sizes[0], self.grouping.track, None, relu=False)
         if len(sizes) == 1:
             return self._normalise(x)
         return torch.cat([self._normalise(group) for group in x.split(list(sizes))])
 
-    def activate(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
-        """ReLU(norm(x) + shortcut)."""
-        if self.grouping.fuses(x):
-            return self._fused(x, shortcut, relu=True)
-        return (self(x) if shortcut is None else self(x).add_(shortcut)).relu_()
-
     def _normalise(self, x: Tensor) -> Tensor:
         mean, var = (self.running_mean, self.running_var) if self.grouping.track else (None, None)
         return F.batch_norm(x, mean, var, self.weight, self.bias, True, self.momentum, self.eps)
-
-    def _fused(self, x: Tensor, shortcut: Tensor | None, *, relu: bool) -> Tensor:
-        return fused_norm(self, x, self.grouping.sizes[0], self.grouping.track, shortcut, relu)

@@ -15,7 +15,10 @@ class Convolution(nn.Conv2d):
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1) -> None:
         super().__init__(inputs, outputs, kernel, stride, kernel // 2, bias=False)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, affine: tuple[Tensor, Tensor] | None = None) -> Tensor:
+        """`affine` is a scale and a shift for each channel of the result."""
+        if affine is not None:
+            return self._conv_forward(x, self.weight * affine[0][:, None, None, None], affine[1])
         if self.training and x.device.type == "cpu" and not torch.compiler.is_compiling():
             if x.shape[2:] == (2, 2) and (self.kernel_size, self.stride) == ((3, 3), (1, 1)):
                 matrix = _Unrolled.apply(self.weight, x.dtype)

@@ -46,6 +46,7 @@ class Preprocess(nn.Module):
 class Block(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int, grouping: Grouping) -> None:
         super().__init__()
+        self.grouping = grouping
         self.conv1 = Convolution(inputs, outputs, 3, stride)
         self.bn1 = GroupedBatchNorm(outputs, grouping)
         self.conv2 = Convolution(outputs, outputs, 3)
@@ -56,8 +57,8 @@ class Block(nn.Module):
             self.downsample.append(GroupedBatchNorm(outputs, grouping))
 
     def forward(self, x: Tensor) -> Tensor:
-        branch = self.conv2(self.bn1.activate(self.conv1(x)))
-        return self.bn2.activate(branch, self.downsample(x))
+        branch = self.grouping.activate(self.conv1, self.bn1, x)
+        return self.grouping.activate(self.conv2, self.bn2, branch, self.downsample(x))
 
 
 class ResNet18(nn.Module):
@@ -104,11 +105,11 @@ class ResNet18(nn.Module):
         return [module for module in self.modules() if isinstance(module, Block)]
 
     def forward_features(self, images: Tensor) -> Tensor:
-        x = self.conv1(self.preprocess(images))
+        x = self.preprocess(images)
         if self.grouping.fuses(x):
-            x = self.maxpool(self.bn1.activate(x))
+            x = self.maxpool(self.grouping.activate(self.conv1, self.bn1, x))
         else:  # ReLU commutes with max-pooling, and has a quarter of the values to do after it.
-            x = self.act1(self.maxpool(self.bn1(x)))
+            x = self.act1(self.maxpool(self.grouping.normalise(self.conv1, self.bn1, x)))
         return self.layer4(self.layer3(self.layer2(self.layer1(x))))
 
     def forward_head(self, feature_maps: Tensor, pre_logits: bool = False) -> Tensor:

@@ -55,6 +55,19 @@ def test_groups_equal_separate_forwards(sizes):
     torch.testing.assert_close(ours.running_var, plain.running_var)
 
 
+@pytest.mark.parametrize("count", [1, 8])
+def test_kept_statistics_give_the_gradients_of_eval_mode(count):
+    network = used(ResNet18(5, input_size=64, stem="imagenet", width=4)).double()
+    images = torch.rand(count, 3, 32, 32, dtype=torch.float64)
+
+    def with_gradients(logits):
+        return logits, *torch.autograd.grad(logits.square().sum(), list(network.parameters()))
+
+    expected = with_gradients(network(images))
+    network.train().grouping.frozen = True
+    torch.testing.assert_close(with_gradients(network.run_groups(images, (count,))[1]), expected)
+
+
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 @pytest.mark.parametrize("side", [2, 4, 8, 12])
 def test_winograd_equals_a_direct_convolution(side):
