@@ -51,7 +51,9 @@ def test_it_equals_a_separate_forward_for_each_group(sizes, channels, side, endi
     def fused(x, shortcut):
         if ending == "nothing":
             return ours(x)
-        return ours.activate(nn.Identity(), x, shortcut if ending == "shortcut" else None)
+        return ours.grouping.activate(
+            nn.Identity(), ours, x, shortcut if ending == "shortcut" else None
+        )
 
     def separate(x, shortcut):
         y = torch.cat([plain(group) for group in x.split(sizes)])
@@ -84,11 +86,8 @@ def test_an_untracked_pass_leaves_the_running_statistics():
 def test_a_diverged_value_is_not_hidden_by_relu():
     ours, _ = norms(4)
     ours.grouping.sizes = (2,)
-    assert (
-        ours.activate(nn.Identity(), torch.full((2, 4, 3, 3), torch.nan, device=DEVICE))
-        .isnan()
-        .all()
-    )
+    diverged = torch.full((2, 4, 3, 3), torch.nan, device=DEVICE)
+    assert ours.grouping.activate(nn.Identity(), ours, diverged).isnan().all()
 
 
 @pytest.mark.slow
