@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from metamix_zoo.augment.crop import pixels_at
 from metamix_zoo.augment.rows import update_rows
 from metamix_zoo.randomness import Random
 
@@ -56,8 +57,10 @@ def apply_in_turn(images: Tensor, operations: Tensor, levels: Tensor) -> Tensor:
         images = update_rows(operation == EQUALIZE, _equalize, images)
         images = update_rows(operation == POSTERIZE, _posterize, images, level)
         images = update_rows(operation == SOLARIZE, _solarize, images, level)
-        warps = (operation >= ROTATE) & (operation != SKIP)
+        warps = (operation >= ROTATE) & (operation <= SHEAR_Y)
         images = update_rows(warps, _warp, images, operation, level)
+        translates = (operation == TRANSLATE_X) | (operation == TRANSLATE_Y)
+        images = update_rows(translates, _translate, images, operation, level)
     return images
 
 
@@ -125,8 +128,17 @@ def _solarize(images: Tensor, level: Tensor) -> Tensor:
     return images ^ (images > highest_kept[:, None, None, None]).to(torch.uint8).mul_(255)
 
 
+def _translate(images: Tensor, operation: Tensor, level: Tensor) -> Tensor:
+    rows, columns = (
+        torch.arange(side, device=images.device)
+        + torch.where(operation == along, level * side / 30, 0).long()[:, None]
+        for along, side in zip((TRANSLATE_Y, TRANSLATE_X), images.shape[2:], strict=True)
+    )
+    return pixels_at(images, rows, columns)
+
+
 def _warp(images: Tensor, operation: Tensor, level: Tensor) -> Tensor:
-    """The five geometric operations, as one bilinear affine resampling with black fill."""
+    """Rotation and the shears, as one bilinear affine resampling with black fill."""
     height, width = images.shape[2:]
 
     def amount(of: int, size: Tensor) -> Tensor:
@@ -134,14 +146,12 @@ def _warp(images: Tensor, operation: Tensor, level: Tensor) -> Tensor:
 
     angle = amount(ROTATE, (3 * level).trunc().deg2rad())
     shear_x, shear_y = amount(SHEAR_X, 0.03 * level), amount(SHEAR_Y, 0.03 * level)
-    shift_x = amount(TRANSLATE_X, (level * width / 30).trunc())
-    shift_y = amount(TRANSLATE_Y, (level * height / 30).trunc())
     # Pixel centres, measured from the image's centre; a shear is about the top-left corner.
     x = torch.arange(width, device=images.device) + (1 - width) / 2
     y = torch.arange(height, device=images.device) + (1 - height) / 2
     cos, sin = angle.cos(), angle.sin()
-    across = cos * x + shift_x, shear_x * (y + height / 2) - sin * y
-    down = shear_y * (x + width / 2) + sin * x, cos * y + shift_y
+    across = cos * x, shear_x * (y + height / 2) - sin * y
+    down = shear_y * (x + width / 2) + sin * x, cos * y
     by_column, by_row = (
         torch.stack([a * (2 / width), d * (2 / height)], 1)
         for a, d in zip(across, down, strict=True)
@@ -150,7 +160,7 @@ def _warp(images: Tensor, operation: Tensor, level: Tensor) -> Tensor:
     sampled = F.grid_sample(
         images.float(), grid.permute(0, 2, 3, 1), padding_mode="border", align_corners=False
     )
-    reach = grid.abs()
+    reach = grid.abs_()
     inside = torch.maximum(reach[:, :1], reach[:, 1:]).le_(1)
     # Pillow truncates; the margin keeps rounding error from taking a level off exact values.
     return sampled.mul_(inside).add_(0.02).to(torch.int32).to(torch.uint8)
