@@ -2,14 +2,12 @@
 
 import tomllib
 from pathlib import Path
-from statistics import mean, stdev
 
 from metamix_zoo.errors import ZooError
-from metamix_zoo.evaluation.scoring import SCENARIOS
 from metamix_zoo.files import Document, read_document
 from metamix_zoo.zoo.checkpoint import RESULTS
 from metamix_zoo.zoo.markdown import table
-from metamix_zoo.zoo.statements import accuracy
+from metamix_zoo.zoo.statements import accuracy, mean_gain
 
 _FOLDER = Path(RESULTS, "ablation")
 
@@ -45,8 +43,4 @@ def _runs(folder: Path, name: str) -> dict[int, Document]:
 def _gain(runs: dict[int, Document], controls: dict[int, Document]) -> str:
     if runs.keys() != controls.keys():
         raise ZooError("a row of the ablation and its control need the same seeds")
-    columns = (
-        [runs[seed]["robust"][scenario] - controls[seed]["robust"][scenario] for seed in runs]
-        for scenario in SCENARIOS
-    )
-    return " / ".join(f"{mean(column):+.2f} ± {stdev(column):.2f}" for column in columns)
+    return mean_gain([(runs[seed], controls[seed]) for seed in runs])

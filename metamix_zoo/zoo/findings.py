@@ -1,15 +1,16 @@
 """What the committed results show, and what they do not, as blocks of Markdown."""
 
 from dataclasses import replace
-from statistics import mean
 
-from metamix_zoo.evaluation.scoring import SCENARIOS
 from metamix_zoo.evaluation.tables import percent
+from metamix_zoo.files import Document
 from metamix_zoo.zoo.markdown import bullets, plain, table
 from metamix_zoo.zoo.records import Record
 from metamix_zoo.zoo.statements import (
     accuracy,
     caveat,
+    gains,
+    mean_gain,
     mixer_statement,
     paper_figures,
     setting_options,
@@ -36,7 +37,10 @@ def results_table(records: list[Record]) -> str:
         rows.append(
             [
                 label,
-                next((run.weights for run in runs if run.weights), "-"),
+                ", ".join(
+                    f"{run.weights} (seed {run.recipe.train.seed})" for run in runs if run.weights
+                )
+                or "-",
                 str(len(runs)),
                 accuracy([run.results["clean"] for run in runs]),
                 accuracy([run.results["robust"] for run in runs]),
@@ -47,7 +51,8 @@ def results_table(records: list[Record]) -> str:
     header = ["Recipe", "Weights", "Seeds", "Clean", "Robust", "Note", "The paper's robust"]
     return (
         "Accuracy in % on the whole test set, as Class-IL / Task-IL. Robust is the mean over 15 "
-        f"generated corruptions at 5 severities.\n\n{table(header, rows)}"
+        "generated corruptions at 5 severities. Several seeds give a mean and a standard "
+        f"deviation.\n\n{table(header, rows)}"
     )
 
 
@@ -56,6 +61,8 @@ def runs_table(records: list[Record]) -> str:
         [
             f"[{_label(run)}]({run.file})",
             str(run.recipe.train.seed),
+            accuracy([run.results["clean"]]),
+            accuracy([run.results["robust"]]),
             percent(run.history["metrics"]["class_il"]["forgetting"]),
             caveat(run.recipe),
             f"{run.history['seconds'] / 60:.0f} min",
@@ -66,23 +73,22 @@ def runs_table(records: list[Record]) -> str:
         ]
         for run in records
     ]
-    header = ["Run", "Seed", "Class-IL forgetting, clean", "Note", "Training", "Hardware"]
+    figures = ["Clean", "Robust", "Class-IL forgetting, clean"]
+    header = ["Run", "Seed", *figures, "Note", "Training", "Hardware"]
     return table(header, rows) if rows else _NO_RESULTS
 
 
 def mixers(records: list[Record]) -> str:
     lines = [
         f"{_label(run)}, seed {run.recipe.train.seed}: {statement}"
-        for run in records
+        for run, *_ in _by_recipe(records).values()
         if (statement := mixer_statement(run.history))
     ]
-    for pairs in _against_augmix(records):
-        first = pairs[0][0]
-        gains = " / ".join(f"{mean(_gains(pairs, scenario)):+.2f}" for scenario in SCENARIOS)
-        lines.append(
-            f"{_label(first)} minus fixed AugMix: {gains} points of robust Class-IL / Task-IL "
-            f"accuracy (paired seeds: {len(pairs)}; {caveat(first.recipe)})."
-        )
+    lines += [
+        f"{_label(run)} minus fixed AugMix: {mean_gain(pairs)} points of robust Class-IL / Task-IL "
+        f"accuracy (paired seeds: {len(pairs)}; {caveat(run.recipe)})."
+        for run, pairs in _against_augmix(records)
+    ]
     return bullets(lines) or "No MetaMix run has committed results."
 
 
@@ -104,11 +110,9 @@ def unmeasured(records: list[Record]) -> str:
         for used in [*run.history["hardware"], run.results["hardware"]]
     ]
     single = [label for label, runs in _by_recipe(records).items() if len(runs) == 1]
-    which = "Every recipe" if len(single) == len(records) else f"Each of {', '.join(single)}"
     mixer_wins = any(
-        len(pairs) >= _SEEDS_TO_SHOW_A_GAIN
-        and all(gain > 0 for scenario in SCENARIOS for gain in _gains(pairs, scenario))
-        for pairs in _against_augmix(records)
+        len(pairs) >= _SEEDS_TO_SHOW_A_GAIN and min(map(min, gains(pairs))) > 0
+        for _, pairs in _against_augmix(records)
     )
     holds = {
         "No `.paper` run has been made, so no figure here confirms or refutes the paper's.": all(
@@ -119,7 +123,7 @@ def unmeasured(records: list[Record]) -> str:
             recipe.data.name != "miniimagenet" for recipe in recipes
         ),
         "No figure uses the released CIFAR-C arrays; all corruptions are generated.": True,
-        f"{which} has one seed, so the spread between seeds is unknown.": bool(single),
+        f"With one seed, the spread between seeds is unknown: {', '.join(single)}.": bool(single),
         "It has not been shown that the learned mixer beats fixed AugMix. That takes a gain in "
         f"both scenarios on each of at least {_SEEDS_TO_SHOW_A_GAIN} paired seeds.": not mixer_wins,
     }
@@ -137,20 +141,16 @@ def _by_recipe(records: list[Record]) -> dict[str, list[Record]]:
     return groups
 
 
-def _against_augmix(records: list[Record]) -> list[list[tuple[Record, Record]]]:
-    """For each MetaMix recipe, its runs beside those that differ only in using AugMix."""
+def _against_augmix(records: list[Record]) -> list[tuple[Record, list[tuple[Document, Document]]]]:
+    """A run of each MetaMix recipe, and its seeds' results beside the same with AugMix."""
 
     def rest(run: Record) -> object:
         return replace(run.recipe, augmentation={})
 
     controls = [run for run in records if run.recipe.augmentation["name"] == "augmix"]
     comparisons = (
-        [(run, control) for run in runs for control in controls if rest(run) == rest(control)]
+        (runs[0], [(a.results, b.results) for a in runs for b in controls if rest(a) == rest(b)])
         for runs in _by_recipe(records).values()
         if runs[0].recipe.augmentation["name"] == "metamix"
     )
-    return [pairs for pairs in comparisons if pairs]
-
-
-def _gains(pairs: list[tuple[Record, Record]], scenario: str) -> list[float]:
-    return [a.results["robust"][scenario] - b.results["robust"][scenario] for a, b in pairs]
+    return [(run, pairs) for run, pairs in comparisons if pairs]

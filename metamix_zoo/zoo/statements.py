@@ -44,6 +44,21 @@ def accuracy(scores: Sequence[Document]) -> str:
     )
 
 
+def gains(pairs: Sequence[tuple[Document, Document]]) -> list[list[float]]:
+    """For each scenario, the robust accuracy of each pair's first results minus its second's."""
+    return [
+        [ours["robust"][scenario] - control["robust"][scenario] for ours, control in pairs]
+        for scenario in SCENARIOS
+    ]
+
+
+def mean_gain(pairs: Sequence[tuple[Document, Document]]) -> str:
+    return " / ".join(
+        f"{mean(column):+.2f}" + (f" ± {stdev(column):.2f}" if len(column) > 1 else "")
+        for column in gains(pairs)
+    )
+
+
 def caveat(recipe: Recipe) -> str:
     """What must stand beside every figure of this recipe."""
     if recipe.model.pretrained:

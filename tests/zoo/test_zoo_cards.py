@@ -136,7 +136,11 @@ def test_cards_follow_the_results(checkout, commit):
         commit("augmix_der_miniimagenet.paper", seed, 19.0)
     card = cards.generated(checkout, "MODEL_CARD.md")
     assert "22.00 ± 2.00 / 62.00 ± 2.00" in card and "at most 1 (the paper's printed" in card
-    assert "ended at 0.432" in card
+    assert "ended at 0.432" in card and "AugMix: +3.00 ± 2.00 / +3.00 ± 2.00 points" in card
+    runs = [line for line in card.splitlines() if line.startswith("| [`metamix_der")]
+    assert [line.split(" | ")[3] for line in runs] == [
+        f"{n}.00 / {n + 40}.00" for n in (20, 22, 24)
+    ]
     assert "metamix_der" not in cards.generated(checkout, "README.md")
     assert not any(statement in card for statement in absent)
 
@@ -173,7 +177,7 @@ def test_a_bundled_run_counts_once(checkout, commit):
     bundled = shutil.copytree(folder, zoo / "weights" / name / "results")
     shutil.move(bundled / "training.json", bundled.parent)
     edit_json(zoo / "index.json", lambda i: i.update(models={name: {"sha256": f"{name} 0"}}))
-    assert f"| `{name}` | bundled | 1 |" in cards.generated(checkout, "README.md")
+    assert f"| `{name}` | bundled (seed 0) | 1 |" in cards.generated(checkout, "README.md")
 
 
 def test_partial_results_and_missing_markers_are_refused(checkout, commit):
