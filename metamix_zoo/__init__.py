@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.3.1"
+__version__ = "0.3.2"
 
 if TYPE_CHECKING:
     from metamix_zoo.corruptions.generate import corrupt

@@ -95,13 +95,12 @@ def draw_chains(
 
 
 def _autocontrast(images: Tensor) -> Tensor:
-    # In float64, as in Pillow, so that exact multiples truncate the same way.
-    values = torch.arange(256, device=images.device, dtype=torch.float64)
+    values = torch.arange(256, device=images.device, dtype=torch.int32)
     pixels = images.flatten(2).int()  # torch.compile gets the minimum of uint8 wrong on a CPU
-    low = pixels.amin(2, keepdim=True).double()
+    low = pixels.amin(2, keepdim=True)
     spread = pixels.amax(2, keepdim=True) - low
-    scale = torch.full_like(spread, 255) / spread.clamp(min=1)
-    table = torch.where(spread > 0, (values * scale - low * scale).clamp(0, 255), values)
+    stretched = (values - low) * 255 // spread.clamp(min=1)
+    table = torch.where(spread > 0, stretched.clamp(0, 255), values)
     return table.to(torch.uint8).gather(2, pixels.long()).view_as(images)
 
 

@@ -60,6 +60,13 @@ def test_operation_matches_pillow(operation, shape):
         assert error.max() == 0
 
 
+def test_autocontrast_reaches_black_and_white_from_every_range():
+    images = torch.combinations(torch.arange(256)).to(torch.uint8).view(-1, 3, 1, 2)
+    operations = torch.full((1, len(images)), ops.AUTOCONTRAST)
+    result = ops.apply_in_turn(images, operations, torch.ones(1, len(images)))
+    assert result.view(-1, 2).unique(dim=0).tolist() == [[0, 255]]
+
+
 def test_a_mixed_batch_equals_each_image_alone_and_the_fixed_shape_path(monkeypatch):
     images = pictures(40, 32, 32)
     before = images.clone()
