@@ -12,7 +12,7 @@ from benchmarks.steps import prepared_step
 from benchmarks.stock import CLASSES
 from benchmarks.timing import Row, best_ms, pictures
 from metamix_zoo.corruptions.generate import corrupt
-from metamix_zoo.models.inference import FoldedNetwork
+from metamix_zoo.models.inference import InferenceNetwork
 from metamix_zoo.recipe.compose import load_recipe
 from metamix_zoo.training.accelerate import accelerate
 from metamix_zoo.training.step import new_step
@@ -29,7 +29,7 @@ def check(device: torch.device) -> Iterator[Row]:
         there, here = (corrupt(images.to(d), name, severity).cpu().float() for d in (device, "cpu"))
         _require(f"{name} {severity}", (there - here).abs().mean(), 0.1)
     model = create_model()
-    logits = FoldedNetwork(model, device, torch.float16)(images.to(device)).cpu()
+    logits = InferenceNetwork(model, device, torch.float16)(images.to(device)).cpu()
     _require("scoring", (logits - model(images / 255)).abs().max(), 0.1)
 
     # The real recipe, so that the timings that follow find it in the compile cache.

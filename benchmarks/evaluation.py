@@ -12,7 +12,7 @@ from metamix_zoo.corruptions.generate import corrupt
 from metamix_zoo.corruptions.names import SEVERITIES, TEST
 from metamix_zoo.data.split import Split, everything
 from metamix_zoo.evaluation.benchmark import Benchmark
-from metamix_zoo.models.inference import FoldedNetwork
+from metamix_zoo.models.inference import InferenceNetwork
 from metamix_zoo.models.pretrained import new_network
 from metamix_zoo.models.resnet import ResNet18
 from metamix_zoo.recipe.compose import load_recipe
@@ -29,7 +29,7 @@ def measure(device: torch.device) -> Iterator[Row]:
     yield _against_eager(paper, untrained, 512, device)
     if device.type == "cuda":
         benchmark = _benchmark(pictures(10_000, 32), 10_000, device)
-        classify = FoldedNetwork(untrained, device, torch.float16)
+        classify = InferenceNetwork(untrained, device, torch.float16)
 
         def everything_once() -> None:
             for name in TEST:
@@ -56,7 +56,7 @@ def _against_eager(recipe: Recipe, network: ResNet18, count: int, device: torch.
         predictions[:] = [eager(batch.to(device)).argmax(1).cpu() for batch, _, _ in loader]
 
     on_cpu = device.type == "cpu"
-    classify = FoldedNetwork(network, device, torch.float32 if on_cpu else torch.float16)
+    classify = InferenceNetwork(network, device, torch.float32 if on_cpu else torch.float16)
     benchmark = _benchmark(images, 512 if on_cpu else count, device)
     ours = best_ms(lambda: benchmark.score(classify, TASKS), device)
     theirs = best_ms(plain_loop, device)

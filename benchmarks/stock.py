@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from benchmarks.timing import pictures
-from metamix_zoo.models.resnet import MEAN, STD
+from metamix_zoo.models.preprocess import MEAN, STD
 from metamix_zoo.recipe.schema import Recipe
 
 CLASSES = 100

@@ -9,10 +9,10 @@ if TYPE_CHECKING:
     from metamix_zoo.corruptions.generate import corrupt
     from metamix_zoo.errors import ZooError
     from metamix_zoo.evaluation.evaluate import evaluate
-    from metamix_zoo.extension.extend import extend
-    from metamix_zoo.prediction import predict
+    from metamix_zoo.evaluation.prediction import predict
     from metamix_zoo.recipe.compose import load_recipe
     from metamix_zoo.recipe.parts import list_recipes
+    from metamix_zoo.training.extend import extend
     from metamix_zoo.training.trainer import train
     from metamix_zoo.zoo.index import list_models
     from metamix_zoo.zoo.loading import create_model
@@ -22,11 +22,11 @@ _HOMES = {
     "corrupt": "corruptions.generate",
     "create_model": "zoo.loading",
     "evaluate": "evaluation.evaluate",
-    "extend": "extension.extend",
+    "extend": "training.extend",
     "list_models": "zoo.index",
     "list_recipes": "recipe.parts",
     "load_recipe": "recipe.compose",
-    "predict": "prediction",
+    "predict": "evaluation.prediction",
     "train": "training.trainer",
 }
 __all__ = [

@@ -28,7 +28,7 @@ def extend(
     """Add classes to a trained model, as a new run."""
     from rich import print as print_table
 
-    from metamix_zoo.extension.comparison import comparison_table
+    from metamix_zoo.evaluation.comparison import comparison_table
 
     result = metamix_zoo.extend(
         run,

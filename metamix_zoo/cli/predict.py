@@ -17,7 +17,7 @@ from metamix_zoo.files import FORMAT_VERSION, check_writable, writing
 from metamix_zoo.text import printable, spreadsheet_text
 
 if TYPE_CHECKING:
-    from metamix_zoo.prediction import Prediction
+    from metamix_zoo.evaluation.prediction import Prediction
 
 _STANDARD_OUTPUT = Path("-")
 

@@ -21,8 +21,8 @@ def publish(
     ] = False,
 ) -> None:
     """Upload a run's model, results and card to the Hugging Face Hub."""
-    from metamix_zoo.zoo.publishing import CARD, publish_files, repo_files
-    from metamix_zoo.zoo.release import collect
+    from metamix_zoo.publish.publishing import CARD, publish_files, repo_files
+    from metamix_zoo.publish.release import collect
 
     release = collect(run.expanduser())
     files = repo_files(release, repo)
@@ -48,11 +48,11 @@ def add(
     ] = False,
 ) -> None:
     """Add a trained recipe to the zoo's index."""
-    from metamix_zoo.zoo.adding import add_model
+    from metamix_zoo.publish.adding import add_model
 
     name = add_model(source, replace=replace)
     print(f"{name} is now {home_of(name)}")
-    print("To update README.md and MODEL_CARD.md: python -m metamix_zoo.zoo.cards")
+    print("To update README.md and MODEL_CARD.md: python -m tools.cards")
 
 
 def verify(model: ModelName = DEFAULT_MODEL) -> None:
@@ -73,7 +73,7 @@ def export(
     """Write a model as one file, with its preprocessing and labels inside."""
     if format != "onnx":
         raise unknown("format", format, ["onnx"])
-    from metamix_zoo.zoo.exporting import export_onnx
+    from metamix_zoo.publish.exporting import export_onnx
 
     loaded = metamix_zoo.create_model(model)
     path = out or Path(f"{loaded.recipe.name}.onnx").name

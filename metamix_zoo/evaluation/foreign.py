@@ -12,7 +12,7 @@ from metamix_zoo.data.tasks import TaskMap, classes_in
 from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.benchmark import Benchmark
 from metamix_zoo.evaluation.scoring import Classifier
-from metamix_zoo.models.resnet import MEAN, STD
+from metamix_zoo.models.preprocess import MEAN, STD
 
 Model = Callable[[Tensor], Tensor]
 PerChannel = float | Sequence[float]

@@ -15,13 +15,13 @@ from metamix_zoo.data.tasks import TaskMap, build_task_map
 from metamix_zoo.devices import pick_device
 from metamix_zoo.errors import ZooError, unknown
 from metamix_zoo.evaluation.foreign import Model, PerChannel, as_classifier, home_of, in_eval_mode
+from metamix_zoo.evaluation.model_data import scoring_data, training_data
 from metamix_zoo.evaluation.scoring import Classifier
 from metamix_zoo.files import Document, read_document
-from metamix_zoo.models.inference import FoldedNetwork
+from metamix_zoo.models.inference import InferenceNetwork
 from metamix_zoo.recipe.compose import load_recipe
 from metamix_zoo.zoo.checkpoint import HISTORY, is_as_stored
 from metamix_zoo.zoo.model import ZooModel
-from metamix_zoo.zoo.model_data import scoring_data, training_data
 
 Tasks = int | Sequence[int] | Sequence[Sequence[int | str]]
 
@@ -93,7 +93,7 @@ class Subject:
         if self.zoo and (mean, std) != (0, 1):
             raise ZooError("a zoo model normalises its input itself; leave out mean and std")
         if self.stored:
-            return FoldedNetwork(self.stored, self.device, self.precision)
+            return InferenceNetwork(self.stored, self.device, self.precision)
         return as_classifier(self.model, tasks, mean, std)
 
     def in_eval_mode(self) -> AbstractContextManager[None]:

@@ -11,7 +11,7 @@ from metamix_zoo.evaluation.metrics import backward_transfer
 from metamix_zoo.evaluation.results import average
 from metamix_zoo.evaluation.scoring import SCENARIOS
 from metamix_zoo.files import Document
-from metamix_zoo.models.inference import FoldedNetwork
+from metamix_zoo.models.inference import InferenceNetwork
 from metamix_zoo.zoo.checkpoint import WEIGHTS, load_model, task_folder
 from metamix_zoo.zoo.model import ZooModel
 
@@ -38,7 +38,7 @@ def robust_backward_transfer(
     rows = []
     for folder in kept:
         model = load_model(folder)
-        classify, tasks = FoldedNetwork(model, benchmark.device, precision), model.tasks
+        classify, tasks = InferenceNetwork(model, benchmark.device, precision), model.tasks
         if final["by_task"]["images"][len(tasks) - 1]:
             scores = [benchmark.score(classify, tasks, setting, tasks[-1]) for setting in settings]
             rows.append(average(scores)["by_task"])

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from metamix_zoo.augment.base import Batch, Outcome
 from metamix_zoo.data.split import Selection
 from metamix_zoo.learners.base import Augment, Learner
-from metamix_zoo.models.inference import FoldedNetwork
+from metamix_zoo.models.inference import InferenceNetwork
 from metamix_zoo.models.resnet import ResNet18
 from metamix_zoo.randomness import Random
 from metamix_zoo.recipe.schema import TrainSettings
@@ -68,5 +68,5 @@ class DarkExperienceReplay(Learner):
     def rebuild(self, images: Selection, offered: int, random: Random) -> None:
         super().rebuild(images, offered, random)
         stored = self.buffer.get_buffer("images")
-        features = FoldedNetwork(self.network, stored.device).features(stored)
+        features = InferenceNetwork(self.network, stored.device).features(stored)
         self.buffer.get_buffer("logits").copy_(self.network.fc(features))

@@ -12,7 +12,7 @@ from metamix_zoo.data.split import Selection, rank_in_class
 from metamix_zoo.learners.base import Augment
 from metamix_zoo.learners.class_statistics import ClassStatistics
 from metamix_zoo.learners.der import DarkExperienceReplay
-from metamix_zoo.models.inference import FoldedNetwork
+from metamix_zoo.models.inference import InferenceNetwork
 from metamix_zoo.models.resnet import ResNet18
 from metamix_zoo.randomness import Random
 from metamix_zoo.recipe.schema import TrainSettings
@@ -78,7 +78,7 @@ class Plus(DarkExperienceReplay):
             return
         device = self.updates.device
         sample = images[rank_in_class(images.labels) < _IMAGES_PER_CLASS]
-        now, then = (FoldedNetwork(n, device, n.precision) for n in (self.average, self.anchor))
+        now, then = (InferenceNetwork(n, device, n.precision) for n in (self.average, self.anchor))
         random = Random.from_seed(self.seed, device).fork(self.updates)
         drifted = bool(self.statistics.counts.any())
         clean, augmented, before = [], [], []

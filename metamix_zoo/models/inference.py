@@ -15,7 +15,7 @@ _CPU_PIXELS = 1 << 15
 _GPU_PIXELS = 1 << 21
 
 
-class FoldedNetwork:
+class InferenceNetwork:
     """From uint8 images to the logits of `network` in eval mode. Later changes are not followed."""
 
     def __init__(

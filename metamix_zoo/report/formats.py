@@ -5,11 +5,11 @@ import io
 from collections.abc import Iterable, Sequence
 
 from metamix_zoo.evaluation.tables import SCENARIO_TITLES, percent
+from metamix_zoo.publish.markdown import plain
 from metamix_zoo.report.captions import heading
 from metamix_zoo.report.entry import CLEAN, CORRUPTIONS, ROBUST
 from metamix_zoo.report.table import LEGEND, Cell, Table, column_title
 from metamix_zoo.text import printable, spreadsheet_text
-from metamix_zoo.zoo.markdown import plain
 
 # How each file starts, which is how a later report knows that it may replace the file.
 SIGNATURE = "Written by metamix-zoo report"

@@ -9,7 +9,7 @@ from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.metrics import summarise
 from metamix_zoo.evaluation.scoring import SCENARIOS, batches, score
 from metamix_zoo.files import Document, write_document
-from metamix_zoo.models.inference import FoldedNetwork
+from metamix_zoo.models.inference import InferenceNetwork
 from metamix_zoo.training.plan import Plan
 from metamix_zoo.training.run_folder import STATE
 from metamix_zoo.training.step import new_step
@@ -103,7 +103,7 @@ class Run:
         images = self.curriculum.scored.of_classes(classes_in(tasks))
         if len(images):
             data = batches(images, _SCORING_BATCH, device)
-            by_task = score(FoldedNetwork(model, device), data, tasks)["by_task"]
+            by_task = score(InferenceNetwork(model, device), data, tasks)["by_task"]
         else:
             by_task = {scenario: [None] * len(tasks) for scenario in SCENARIOS}
         for scenario, matrix in self.history["accuracy_matrix"].items():

@@ -7,8 +7,9 @@ from torch import nn
 from torch.nn import functional as F
 
 from metamix_zoo.models.batch_norm import GroupedBatchNorm, Grouping
-from metamix_zoo.models.inference import FoldedNetwork
-from metamix_zoo.models.resnet import MEAN, STD, ResNet18
+from metamix_zoo.models.inference import InferenceNetwork
+from metamix_zoo.models.preprocess import MEAN, STD
+from metamix_zoo.models.resnet import ResNet18
 from metamix_zoo.models.winograd import WinogradConvolution
 
 
@@ -90,7 +91,7 @@ def test_folding_keeps_the_logits(shape):
     network = used(ResNet18(7, width=8, **shape))
     network.seen[5] = False
     before = copy.deepcopy(network.state_dict())
-    folded = FoldedNetwork(network, torch.device("cpu"))
+    folded = InferenceNetwork(network, torch.device("cpu"))
     size = network.preprocess.image_size
     images = torch.randint(256, (folded.chunk + 3, 3, size, size), dtype=torch.uint8)
     torch.testing.assert_close(folded(images), network(images / 255), atol=1e-5, rtol=1e-4)

@@ -9,7 +9,8 @@ import torch
 from own_folders import DATA, small, snapshot, write_classes
 from PIL import Image
 
-from metamix_zoo import corrupt, create_model, predict, prediction, train
+from metamix_zoo import corrupt, create_model, predict, train
+from metamix_zoo.evaluation import prediction
 
 
 def test_probabilities_are_the_models_softmax(finished_run, tmp_path):

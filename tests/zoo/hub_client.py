@@ -25,7 +25,7 @@ def timm_checksum(name):
 
 def shrink_recipes(overrides):
     """Makes the tiny run an unmodified recipe."""
-    release = importlib.import_module("metamix_zoo.zoo.release")
+    release = importlib.import_module("metamix_zoo.publish.release")
     load = release.load_recipe
     release.load_recipe = lambda name, given: load(name, overrides | given)
 

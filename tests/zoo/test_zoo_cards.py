@@ -12,12 +12,12 @@ import metamix_zoo
 from metamix_zoo import ZooError
 from metamix_zoo.corruptions.names import TEST
 from metamix_zoo.files import write_document
+from metamix_zoo.publish.hub_card import hub_card
+from metamix_zoo.publish.markdown import plain
+from metamix_zoo.publish.release import collect
 from metamix_zoo.recipe.compose import parse_overrides
-from metamix_zoo.zoo import cards
-from metamix_zoo.zoo.ablation import ablation_table
-from metamix_zoo.zoo.hub_card import hub_card
-from metamix_zoo.zoo.markdown import plain
-from metamix_zoo.zoo.release import collect
+from tools import cards
+from tools.ablation import ablation_table
 
 ODD_NAMES = ["<b>", "=1+1", "a|b_c", "two\nlines\n```\n---", "it's $(x) `y`", "é😀\x7f\x1b[0m"]
 MARKDOWN = MarkdownIt("commonmark").enable("table")
@@ -30,7 +30,7 @@ def commands_in(card):
 
 @pytest.mark.parametrize("page", cards.PAGES)
 def test_committed_pages_are_current(page):
-    remedy = "run: python -m metamix_zoo.zoo.cards"
+    remedy = "run: python -m tools.cards"
     assert (CHECKOUT / page).read_text("utf-8") == cards.generated(CHECKOUT, page), remedy
 
 

@@ -8,8 +8,8 @@ from safetensors.torch import load_file, save_file
 from zoo_fixtures import NAME, contents, edit_json, full_disk, header_of
 
 import metamix_zoo
-from metamix_zoo.models.resnet import Preprocess
-from metamix_zoo.zoo import exporting
+from metamix_zoo.models.preprocess import Preprocess
+from metamix_zoo.publish import exporting
 
 DAMAGE = {
     "truncated": lambda content: content[: len(content) // 2],

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 from safetensors import safe_open
 
-from metamix_zoo.zoo import index, release
+from metamix_zoo.publish import release
+from metamix_zoo.zoo import index
 
 CHECKOUT = Path(__file__).parents[2]
 NAME = "metamix_der_synthetic.demo"

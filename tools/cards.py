@@ -1,4 +1,4 @@
-"""`python -m metamix_zoo.zoo.cards`: the figures in the README, card and docs, from results."""
+"""`python -m tools.cards`: the figures in the README, card and docs, from results."""
 
 import sys
 from collections.abc import Callable
@@ -6,12 +6,12 @@ from pathlib import Path
 
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import write_bytes
-from metamix_zoo.zoo import findings
-from metamix_zoo.zoo.ablation import ablation_table
-from metamix_zoo.zoo.markdown import replace_block
-from metamix_zoo.zoo.records import Record, read_records
+from metamix_zoo.publish.markdown import replace_block
+from tools import findings
+from tools.ablation import ablation_table
+from tools.records import Record, read_records
 
-CHECKOUT = Path(__file__).resolve().parents[2]
+CHECKOUT = Path(__file__).resolve().parents[1]
 
 
 def _of_full_runs(write: Callable[[list[Record]], str]) -> Callable[[Path], str]:

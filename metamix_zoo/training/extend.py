@@ -9,10 +9,10 @@ import torch
 
 from metamix_zoo.devices import pick_device
 from metamix_zoo.errors import ZooError
-from metamix_zoo.extension.comparison import compare
-from metamix_zoo.extension.planning import plan_extension
+from metamix_zoo.evaluation.comparison import compare
 from metamix_zoo.files import Document, write_document
 from metamix_zoo.progress import Reporter
+from metamix_zoo.training.extension_plan import plan_extension
 from metamix_zoo.training.loop import Options, TrainResult, carry_out
 from metamix_zoo.training.stopping import StopRequests
 from metamix_zoo.zoo.loading import create_model

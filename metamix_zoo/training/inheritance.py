@@ -9,13 +9,13 @@ from metamix_zoo.data.kept import KeptData, has_kept_data, read_kept_data
 from metamix_zoo.data.split import Selection
 from metamix_zoo.devices import pick_precision
 from metamix_zoo.errors import ZooError
+from metamix_zoo.evaluation.model_data import training_data
 from metamix_zoo.randomness import Random
 from metamix_zoo.recipe.schema import OWN_DATA, Recipe
 from metamix_zoo.training.curriculum import Curriculum
 from metamix_zoo.training.run_folder import STATE
 from metamix_zoo.training.step import TrainingStep, new_step
 from metamix_zoo.zoo.model import ZooModel
-from metamix_zoo.zoo.model_data import training_data
 from metamix_zoo.zoo.tensor_file import read_tensors
 
 

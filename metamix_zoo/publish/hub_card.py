@@ -10,18 +10,18 @@ from metamix_zoo.data.sources import SOURCES
 from metamix_zoo.evaluation.results import file_name
 from metamix_zoo.evaluation.tables import SCENARIO_TITLES
 from metamix_zoo.files import Document
-from metamix_zoo.recipe.flat import as_options
-from metamix_zoo.recipe.parts import part
-from metamix_zoo.recipe.schema import OWN_DATA
-from metamix_zoo.zoo.markdown import bullets, code_block, plain, table
-from metamix_zoo.zoo.release import Release
-from metamix_zoo.zoo.statements import (
+from metamix_zoo.publish.markdown import bullets, code_block, plain, table
+from metamix_zoo.publish.release import Release
+from metamix_zoo.publish.statements import (
     accuracy,
     caveat,
     mixer_statement,
     paper_figures,
     setting_options,
 )
+from metamix_zoo.recipe.flat import as_options
+from metamix_zoo.recipe.parts import part
+from metamix_zoo.recipe.schema import OWN_DATA
 
 
 def hub_card(release: Release, repo: str) -> str:

@@ -4,9 +4,8 @@ from dataclasses import replace
 
 from metamix_zoo.evaluation.tables import percent
 from metamix_zoo.files import Document
-from metamix_zoo.zoo.markdown import bullets, plain, table
-from metamix_zoo.zoo.records import Record
-from metamix_zoo.zoo.statements import (
+from metamix_zoo.publish.markdown import bullets, plain, table
+from metamix_zoo.publish.statements import (
     accuracy,
     caveat,
     gains,
@@ -15,6 +14,7 @@ from metamix_zoo.zoo.statements import (
     paper_figures,
     setting_options,
 )
+from tools.records import Record
 
 _NO_RESULTS = "No full run has committed results."
 _SEEDS_TO_SHOW_A_GAIN = 3

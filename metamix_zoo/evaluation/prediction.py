@@ -13,7 +13,7 @@ from metamix_zoo.data.folders import image_files
 from metamix_zoo.data.images import read_image
 from metamix_zoo.devices import pick_device
 from metamix_zoo.errors import ZooError
-from metamix_zoo.models.inference import FoldedNetwork
+from metamix_zoo.models.inference import InferenceNetwork
 from metamix_zoo.zoo.loading import create_model
 from metamix_zoo.zoo.model import ZooModel
 
@@ -56,7 +56,7 @@ def predict(
 def _stream(
     model: ZooModel, files: Iterator[Path], classes: list[int], top_k: int, device: torch.device
 ) -> Iterator[Prediction]:
-    network = FoldedNetwork(model, device)
+    network = InferenceNetwork(model, device)
     names = [model.class_names[class_id] for class_id in classes]
     size = model.preprocess.image_size
 

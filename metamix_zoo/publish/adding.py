@@ -5,12 +5,12 @@ from tempfile import TemporaryDirectory
 
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import write_bytes
+from metamix_zoo.publish.release import changed_settings, collect
 from metamix_zoo.recipe.schema import OWN_DATA
 from metamix_zoo.zoo.hub import HubId
 from metamix_zoo.zoo.index import bundled_folder, read_index, replacing_index
 from metamix_zoo.zoo.loading import create_model, locate
 from metamix_zoo.zoo.model import ZooModel
-from metamix_zoo.zoo.release import changed_settings, collect
 from metamix_zoo.zoo.verifying import check_probe
 
 # Four ResNet-18s in float16 are as many as fit in a wheel of 100 MB.

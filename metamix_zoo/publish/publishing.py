@@ -4,9 +4,9 @@ from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
 from metamix_zoo.errors import ZooError
+from metamix_zoo.publish.hub_card import hub_card
+from metamix_zoo.publish.release import Release, belongs_to_weights
 from metamix_zoo.zoo.hub import HubId, parse_hub_id, upload
-from metamix_zoo.zoo.hub_card import hub_card
-from metamix_zoo.zoo.release import Release, belongs_to_weights
 
 CARD = "README.md"
 

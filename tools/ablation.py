@@ -5,9 +5,9 @@ from pathlib import Path
 
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import Document, read_document
+from metamix_zoo.publish.markdown import table
+from metamix_zoo.publish.statements import accuracy, mean_gain
 from metamix_zoo.zoo.checkpoint import RESULTS
-from metamix_zoo.zoo.markdown import table
-from metamix_zoo.zoo.statements import accuracy, mean_gain
 
 _FOLDER = Path(RESULTS, "ablation")
 

@@ -15,12 +15,12 @@ from metamix_zoo.data.tasks import classes_in
 from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.metrics import Matrix
 from metamix_zoo.evaluation.scoring import SCENARIOS
-from metamix_zoo.extension.inheritance import Inheritance
 from metamix_zoo.files import read_document
 from metamix_zoo.recipe.compose import load_recipe
 from metamix_zoo.recipe.flat import flatten
 from metamix_zoo.recipe.schema import OWN_DATA, Recipe
 from metamix_zoo.training.curriculum import Curriculum
+from metamix_zoo.training.inheritance import Inheritance
 from metamix_zoo.training.plan import Plan
 from metamix_zoo.zoo.checkpoint import HISTORY, make_config
 from metamix_zoo.zoo.model import ZooModel

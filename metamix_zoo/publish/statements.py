@@ -6,9 +6,9 @@ from statistics import mean, stdev
 from metamix_zoo.evaluation.scoring import SCENARIOS
 from metamix_zoo.evaluation.tables import percent
 from metamix_zoo.files import Document
+from metamix_zoo.publish.release import changed_settings
 from metamix_zoo.recipe.flat import as_options
 from metamix_zoo.recipe.schema import Recipe
-from metamix_zoo.zoo.release import changed_settings
 
 # Robust Class-IL and Task-IL accuracy in Tables 1 to 3 of Wang et al. (CVPR 2023), buffer 500.
 PAPER_FIGURES: dict[str, tuple[float | None, float]] = {

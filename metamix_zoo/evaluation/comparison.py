@@ -14,7 +14,7 @@ from metamix_zoo.data.split import Selection
 from metamix_zoo.evaluation.scoring import Batches, batches
 from metamix_zoo.evaluation.tables import figures_table, percent
 from metamix_zoo.files import Document
-from metamix_zoo.models.inference import FoldedNetwork
+from metamix_zoo.models.inference import InferenceNetwork
 from metamix_zoo.zoo.model import ZooModel
 
 _SETTINGS = list(product(TEST, SEVERITIES))
@@ -25,7 +25,10 @@ _COLUMNS = list(product(("clean", "corrupted"), ("before", "after")))
 
 def compare(before: ZooModel, after: ZooModel, test: Selection, device: torch.device) -> Document:
     """Class-IL accuracy in percent. A group without test images is None."""
-    networks = {"before": FoldedNetwork(before, device), "after": FoldedNetwork(after, device)}
+    networks = {
+        "before": InferenceNetwork(before, device),
+        "after": InferenceNetwork(after, device),
+    }
     is_old = torch.isin(test.labels, before.seen.nonzero())
     is_new = torch.isin(test.labels, after.seen.nonzero()) & ~is_old
 
@@ -67,7 +70,7 @@ def _spread_over_settings(
         yield corrupt(part.images.to(device), name, severity), part.labels.to(device)
 
 
-def _accuracies(networks: dict[str, FoldedNetwork], data: Batches) -> dict[str, float]:
+def _accuracies(networks: dict[str, InferenceNetwork], data: Batches) -> dict[str, float]:
     hits: dict[str, list[Tensor]] = {moment: [] for moment in networks}
     for images, labels in data:
         for moment, network in networks.items():

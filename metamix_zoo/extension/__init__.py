@@ -1,1 +1,0 @@
-"""Adding classes to a trained model."""
