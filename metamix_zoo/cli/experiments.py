@@ -1,4 +1,4 @@
-"""`sweep` and `report`."""
+"""`sweep`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,8 +7,6 @@ from typer import Argument, Exit, Option
 
 from metamix_zoo.cli.options import Assignments, DataDir, TimeLimit
 from metamix_zoo.errors import ZooError
-from metamix_zoo.progress import Reporter
-from metamix_zoo.text import printable
 from metamix_zoo.training.stopping import StopRequests
 
 
@@ -59,17 +57,3 @@ def sweep(
         raise ZooError(
             f"{len(standing.failures)} of {len(planned)} runs failed; logs are in {options.logs}"
         )
-
-
-def report(
-    sources: Annotated[
-        list[str],
-        Argument(metavar="RUN...", help="Runs, folders of runs, zoo names or results files."),
-    ],
-    out: Annotated[Path, Option(help="The folder for the page and the tables.")] = Path("report"),
-) -> None:
-    """Compare runs: an HTML page, and Markdown, CSV and LaTeX tables."""
-    from metamix_zoo.report.write import write_report
-
-    page = write_report(sources, out, Reporter().say)
-    print(printable(f"The report is {page}; its tables are beside it"))

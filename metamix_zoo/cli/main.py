@@ -16,6 +16,7 @@ from metamix_zoo.cli import (
     extend,
     predict,
     recipes,
+    report,
     sharing,
     train,
 )
@@ -31,7 +32,7 @@ app.command()(predict.predict)
 app.command()(extend.extend)
 app.command()(corrupt.corrupt)
 app.command()(experiments.sweep)
-app.command()(experiments.report)
+app.command()(report.report)
 app.command()(sharing.publish)
 app.command()(sharing.add)
 app.command()(sharing.verify)

@@ -1,0 +1,23 @@
+"""`report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from metamix_zoo.progress import Reporter
+from metamix_zoo.text import printable
+
+
+def report(
+    sources: Annotated[
+        list[str],
+        Argument(metavar="RUN...", help="Runs, folders of runs, zoo names or results files."),
+    ],
+    out: Annotated[Path, Option(help="The folder for the page and the tables.")] = Path("report"),
+) -> None:
+    """Compare runs: an HTML page, and Markdown, CSV and LaTeX tables."""
+    from metamix_zoo.report.write import write_report
+
+    page = write_report(sources, out, Reporter().say)
+    print(printable(f"The report is {page}; its tables are beside it"))
