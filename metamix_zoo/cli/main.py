@@ -13,6 +13,7 @@ from metamix_zoo.cli import (
     demo,
     evaluate,
     experiments,
+    export,
     extend,
     predict,
     recipes,
@@ -36,7 +37,7 @@ app.command()(report.report)
 app.command()(sharing.publish)
 app.command()(sharing.add)
 app.command()(sharing.verify)
-app.command()(sharing.export)
+app.command()(export.export)
 app.command()(demo.demo)
 
 # typer does not export the base of its usage errors, whose home differs between its versions.

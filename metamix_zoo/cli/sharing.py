@@ -1,4 +1,4 @@
-"""`publish`, `add`, `verify` and `export`."""
+"""`publish`, `add` and `verify`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +7,6 @@ from typer import Argument, Option
 
 import metamix_zoo
 from metamix_zoo.cli.options import ModelName
-from metamix_zoo.errors import unknown
 from metamix_zoo.text import printable
 from metamix_zoo.zoo.index import DEFAULT_MODEL, home_of
 
@@ -63,19 +62,3 @@ def verify(model: ModelName = DEFAULT_MODEL) -> None:
     difference = check_probe(loaded)
     print(f"{printable(loaded.name)} is whole: sha256 {loaded.header['sha256']}")
     print(f"Its probe logits match the stored ones; the largest difference is {difference:.1e}")
-
-
-def export(
-    model: ModelName = DEFAULT_MODEL,
-    format: Annotated[str, Option(help="Only onnx.")] = "onnx",
-    out: Annotated[Path | None, Option(help="The file. Default: NAME.TAG.onnx.")] = None,
-) -> None:
-    """Write a model as one file, with its preprocessing and labels inside."""
-    if format != "onnx":
-        raise unknown("format", format, ["onnx"])
-    from metamix_zoo.publish.exporting import export_onnx
-
-    loaded = metamix_zoo.create_model(model)
-    path = out or Path(f"{loaded.recipe.name}.onnx").name
-    export_onnx(loaded, Path(path).expanduser())
-    print(f"Wrote {path}; onnxruntime gives the same logits as torch")
