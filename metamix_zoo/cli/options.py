@@ -28,3 +28,6 @@ TimeLimit = Annotated[
 MaxSteps = Annotated[int | None, Option(min=0, help="Save and pause at this step of the run.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
 Compile = Annotated[bool | None, Option(help="Compile the step. Default: in long runs on a GPU.")]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace a file that is not an earlier output of this kind.")
+]

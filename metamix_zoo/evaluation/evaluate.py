@@ -77,6 +77,10 @@ def evaluate(
     limit = limit if limit and limit < len(images) else None
     benchmark = Benchmark(images, limit, released, seed, batch_size, subject.device)
     classify = subject.classifier(task_map, mean, std)
+    custom = {
+        "tasks": task_map != subject.task_map(data, None),
+        "precision": subject.precision != torch.float32 and precision != "auto",
+    }
 
     by_corruption = {}
     with subject.in_eval_mode(), Reporter(quiet).bar(1 + len(names) * len(levels)) as bar:
@@ -113,6 +117,7 @@ def evaluate(
             "seed": None if released else seed,
         },
         "tasks": task_map,
+        "custom": [key for key, differs in custom.items() if differs],
         "hardware": describe_hardware(subject.device, subject.precision),
         "seconds": round(time.monotonic() - started, 1),
         "training": subject.training_summary(),

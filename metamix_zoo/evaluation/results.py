@@ -1,5 +1,7 @@
 """The results document: means over severities and corruptions, and its file's name."""
 
+import hashlib
+import json
 from collections.abc import Sequence
 
 from metamix_zoo.corruptions.names import FAMILIES, SEVERITIES, TEST, VALIDATION
@@ -27,9 +29,6 @@ def average(scores: Sequence[Document]) -> Document:
     }
 
 
-FULL_BENCHMARK = "test-all.json"
-
-
 def averaged_names(names: Sequence[str]) -> list[str]:
     """The corruptions in the robust mean. Test corruptions are never averaged with others."""
     for group in (TEST, VALIDATION):
@@ -48,13 +47,38 @@ def robust_summary(by_corruption: dict[str, Document]) -> Document | None:
     return {**mean, "mean_corruption_error": errors, "averaged": names}
 
 
+def is_own_test_score(results: Document) -> bool:
+    """Whether these are of the test set and the tasks that the model was trained with.
+
+    Only such results may stand as the model's test score. They may still be of a sample or of
+    some corruptions.
+    """
+    return (
+        results["data"]["split"] == "test"
+        and "trained_on" in results["model"]
+        and not _is_of_other_images(results)
+        and "tasks" not in results.get("custom", ())
+    )
+
+
+def _is_of_other_images(results: Document) -> bool:
+    data, own = results["data"], results["model"].get("trained_on")
+    key = "test_fingerprint" if data["split"] == "test" else "train_fingerprint"
+    return own is not None and data["fingerprint"] != own[key]
+
+
+def short_digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:8]
+
+
 def file_name(results: Document) -> str:
-    """A name that differs whenever the images do, such as FULL_BENCHMARK."""
+    """A name that differs whenever a model's figures would, such as FULL_BENCHMARK."""
     data, corruptions = results["data"], results["corruptions"]
     groups = {"all": TEST, "validation": VALIDATION, "none": (), **FAMILIES}
     names = set(corruptions["names"])
     label = next((group for group, members in groups.items() if set(members) == names), None)
-    pieces = [data["split"], label or "+".join(sorted(names))]
+    images = f"images{data['fingerprint'][:8]}" if _is_of_other_images(results) else data["split"]
+    pieces = [images, label or "+".join(sorted(names))]
     if tuple(corruptions["severities"]) != SEVERITIES:
         pieces.append("severity" + "".join(map(str, corruptions["severities"])))
     if corruptions["source"] == "released":
@@ -63,4 +87,8 @@ def file_name(results: Document) -> str:
         pieces.append(f"seed{corruptions['seed']}")
     if data["limit"]:
         pieces.append(f"limit{data['limit']}")
+    if "tasks" in results.get("custom", ()):
+        pieces.append(f"tasks{short_digest(results['tasks'])}")
+    if "precision" in results.get("custom", ()):
+        pieces.append(results["hardware"]["precision"])
     return "-".join(pieces) + ".json"
