@@ -1,27 +1,35 @@
-"""The table of what each part contributes, from the short runs under results/ablation."""
+"""Tables of short runs on held-out images, whose rows are compared seed by seed."""
 
 import tomllib
 from pathlib import Path
+from string import ascii_lowercase
 
 from metamix_zoo.errors import ZooError
+from metamix_zoo.evaluation.scoring import SCENARIOS
 from metamix_zoo.files import Document, read_document
-from metamix_zoo.publish.markdown import table
-from metamix_zoo.publish.statements import accuracy, mean_gain
+from metamix_zoo.markdown import table
+from metamix_zoo.report.grouping import Estimate
 from metamix_zoo.zoo.checkpoint import RESULTS
 
-_FOLDER = Path(RESULTS, "ablation")
+Runs = dict[int, Document]  # results by seed
 
 
-def ablation_table(checkout: Path) -> str:
-    rows = tomllib.loads((checkout / _FOLDER / "rows.toml").read_text("utf-8"))
-    runs = {name: _runs(checkout / _FOLDER, name) for name in rows}
-    letters = {name: chr(ord("a") + place) for place, name in enumerate(rows)}
+def ablation_tables(checkout: Path) -> dict[str, str]:
+    """A table for each results/NAME/rows.toml, by NAME."""
+    folders = (path.parent for path in sorted(checkout.glob(f"{RESULTS}/*/rows.toml")))
+    return {folder.name: _table(folder) for folder in folders}
+
+
+def _table(folder: Path) -> str:
+    rows = tomllib.loads((folder / "rows.toml").read_text("utf-8"))
+    runs = {name: _runs(folder, name) for name in rows}
+    letters = dict(zip(rows, ascii_lowercase, strict=False))
     lines = [
         [
             letters[name],
             row["about"],
             str(len(runs[name])),
-            *(accuracy([run[key] for run in runs[name].values()]) for key in ("clean", "robust")),
+            *(_pooled([run[key] for run in runs[name].values()]) for key in ("clean", "robust")),
             "<br>".join(
                 f"{_gain(runs[name], runs[control])} over {letters[control]}"
                 for control in row.get("controls", [])
@@ -32,15 +40,22 @@ def ablation_table(checkout: Path) -> str:
     return table(["", "Run", "Seeds", "Clean", "Robust", "Robust gain, seed by seed"], lines)
 
 
-def _runs(folder: Path, name: str) -> dict[int, Document]:
-    """The results of a row, by seed."""
+def _runs(folder: Path, name: str) -> Runs:
     results = [read_document(path) for path in sorted(folder.glob(f"{name}-seed*.json"))]
     if len(results) < 2 or any(each["data"]["split"] != "validation" for each in results):
         raise ZooError(f"{folder} needs {name}-seedN.json on held-out images for two or more seeds")
     return {each["model"]["recipe"]["train"]["seed"]: each for each in results}
 
 
-def _gain(runs: dict[int, Document], controls: dict[int, Document]) -> str:
+def _pooled(scores: list[Document], mean: str = "{:.2f}") -> str:
+    return " / ".join(Estimate.of([each[s] for each in scores]).text(mean) for s in SCENARIOS)
+
+
+def _gain(runs: Runs, controls: Runs) -> str:
     if runs.keys() != controls.keys():
         raise ZooError("a row of the ablation and its control need the same seeds")
-    return mean_gain([(runs[seed], controls[seed]) for seed in runs])
+    gains = [
+        {s: runs[seed]["robust"][s] - controls[seed]["robust"][s] for s in SCENARIOS}
+        for seed in runs
+    ]
+    return _pooled(gains, "{:+.2f}")

@@ -1,50 +1,52 @@
 """`python -m tools.cards`: the figures in the README, card and docs, from results."""
 
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 from metamix_zoo.errors import ZooError
+from metamix_zoo.evaluation.results import short_digest
 from metamix_zoo.files import write_bytes
-from metamix_zoo.publish.markdown import replace_block
-from tools import findings
-from tools.ablation import ablation_table
-from tools.records import Record, read_records
+from tools.ablation import ablation_tables
+from tools.leaderboard import PICTURE, Leaderboard
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 
 
-def _of_full_runs(write: Callable[[list[Record]], str]) -> Callable[[Path], str]:
-    return lambda checkout: write(read_records(checkout))
-
-
-_BLOCKS: dict[str, dict[str, Callable[[Path], str]]] = {
-    "README.md": {"results": _of_full_runs(findings.headline_table)},
-    "MODEL_CARD.md": {
-        "results": _of_full_runs(findings.results_table),
-        "runs": _of_full_runs(findings.runs_table),
-        "mixer": _of_full_runs(findings.mixers),
-        "baselines": _of_full_runs(findings.baselines),
-        "unmeasured": _of_full_runs(findings.unmeasured),
-    },
-    "docs/method.md": {"ablation": ablation_table},
-}
-PAGES = tuple(_BLOCKS)
-
-
-def generated(checkout: Path, page: str) -> str:
-    """The page with its marked blocks as the committed results make them."""
-    text = (checkout / page).read_text("utf-8")
-    for block, write in _BLOCKS[page].items():
-        text = replace_block(text, block, write(checkout), page)
-    return text
+def outdated(checkout: Path) -> dict[str, bytes]:
+    """The new content of each file that is not what the committed results give."""
+    board, files = Leaderboard(checkout), {}
+    pages = {
+        "README.md": {"results": board.opening()},
+        "MODEL_CARD.md": {"leaderboard": board.card_tables()},
+        "docs/method.md": ablation_tables(checkout),
+    }
+    for page, blocks in pages.items():
+        text = old = (checkout / page).read_text("utf-8")
+        for name, content in blocks.items():
+            text = _replace_block(text, name, content, page)
+        if text != old:
+            files[page] = text.encode()
+    # Each matplotlib draws a little differently, so the picture is known by its numbers.
+    plot, picture = board.picture(), checkout / PICTURE
+    numbers = [(label, [y.text() for y in curve.values()]) for label, curve in plot.curves.items()]
+    stamp = f"<!-- figures {short_digest(numbers)} -->\n".encode()
+    if not (picture.is_file() and picture.read_bytes().endswith(stamp)):
+        files[PICTURE] = plot.render("svg")[0] + stamp
+    return files
 
 
 def write_cards(checkout: Path) -> None:
-    pages = {page: generated(checkout, page) for page in PAGES}
-    for page, text in pages.items():
-        write_bytes(checkout / page, text.encode())
-        print(f"Wrote {page}")
+    for name, content in outdated(checkout).items():
+        write_bytes(checkout / name, content)
+        print(f"Wrote {name}")
+
+
+def _replace_block(text: str, name: str, content: str, page: str) -> str:
+    start, end = f"<!-- {name}:start -->", f"<!-- {name}:end -->"
+    before, _, rest = text.partition(start)
+    if end not in rest:
+        raise ZooError(f"{page} needs the line {start} and, after it, {end}")
+    return f"{before}{start}\n{content}\n{end}{rest.partition(end)[2]}"
 
 
 if __name__ == "__main__":

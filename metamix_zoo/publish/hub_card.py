@@ -8,37 +8,24 @@ from huggingface_hub import EvalResult, ModelCardData
 from metamix_zoo.corruptions.names import select
 from metamix_zoo.data.sources import SOURCES
 from metamix_zoo.evaluation.results import file_name
-from metamix_zoo.evaluation.tables import SCENARIO_TITLES
+from metamix_zoo.evaluation.tables import SCENARIO_TITLES, percent
 from metamix_zoo.files import Document
-from metamix_zoo.publish.markdown import bullets, code_block, plain, table
+from metamix_zoo.markdown import bullets, code_block, plain, table
 from metamix_zoo.publish.release import Release
-from metamix_zoo.publish.statements import (
-    accuracy,
-    caveat,
-    mixer_statement,
-    paper_figures,
-    setting_options,
-)
+from metamix_zoo.recipe.comparability import caveats, changed_settings
 from metamix_zoo.recipe.flat import as_options
-from metamix_zoo.recipe.parts import part
 from metamix_zoo.recipe.schema import OWN_DATA
 
 
 def hub_card(release: Release, repo: str) -> str:
     model = release.model
     recipe = model.recipe
-    parts = {
-        "Augmentation": part("augmentation", recipe.augmentation["name"]),
-        "Learner": part("learner", recipe.learner["name"]),
-        f"Protocol `.{recipe.protocol}`": part("protocol", recipe.protocol),
-    }
     names = [[model.class_names[label] for label in task] for task in model.tasks]
     sections = [
         f"---\n{_metadata(release, repo).to_yaml()}\n---",
-        f"# {model.name}",
-        f"A ResNet-18 that learned {sum(map(len, names))} classes in {len(names)} tasks, one after "
-        "another, trained with metamix-zoo.",
-        bullets(f"{kind}: {found['about']}." for kind, found in parts.items()),
+        f"# {plain(recipe.name)}",
+        f"An image classifier that learned {sum(map(len, names))} classes in {len(names)} tasks, "
+        "trained with metamix-zoo. Its name is AUGMENTATION\\_LEARNER\\_DATA.PROTOCOL.",
         "## Use",
         code_block(
             "python",
@@ -73,7 +60,7 @@ def _metadata(release: Release, repo: str) -> ModelCardData:
             dataset_split=results["data"]["split"],
             dataset_config=file_name(results).removesuffix(".json"),
             metric_type="accuracy",
-            metric_name=f"{kind} {title} accuracy ({caveat(recipe)})",
+            metric_name=f"{kind} {title} accuracy ({' '.join(caveats(recipe))})",
             metric_value=round(float(results[kind][scenario]), 2),
         )
         for results in release.results.values()
@@ -95,28 +82,24 @@ def _metadata(release: Release, repo: str) -> ModelCardData:
 def _results(release: Release) -> str:
     if not release.results:
         return "These weights have not been scored with `metamix-zoo eval`."
-    model = release.model
     rows = [
         [
             plain(name),
             f"{results['data']['images']:,} {results['data']['split']}",
             _corruptions(results),
-            accuracy([results["clean"]]),
-            accuracy([results["robust"]]) if results["robust"] else "-",
-            caveat(model.recipe),
+            *(
+                " / ".join(percent(results[kind] and results[kind][s]) for s in SCENARIO_TITLES)
+                for kind in ("clean", "robust")
+            ),
         ]
         for name, results in release.results.items()
     ]
-    text = "Accuracy in %, as Class-IL / Task-IL.\n\n"
-    text += table(["File", "Images", "Corruptions", "Clean", "Robust", "Note"], rows)
-    if model.recipe.augmentation["name"] in ("augmix", "metamix"):
-        figures = paper_figures(model.name)
-        if figures != "-":
-            text += (
-                f"\n\nWang et al. (CVPR 2023) report a robust accuracy of {figures} for this "
-                "method, trained from scratch, over 15 corruptions and 5 severities."
-            )
-    return text
+    about = (
+        "Accuracy in %, as Class-IL / Task-IL. Class-IL chooses among all the classes learned, "
+        "Task-IL among those of the image's own task."
+    )
+    figures = table(["File", "Images", "Corruptions", "Clean", "Robust"], rows, figures=2)
+    return f"{about} {plain(' '.join(caveats(release.model.recipe)))}\n\n{figures}"
 
 
 def _corruptions(results: Document) -> str:
@@ -135,7 +118,7 @@ def _commands(release: Release) -> list[str]:
     else:
         train = [f"metamix-zoo train {recipe.name} --seed {recipe.train.seed} --out run"]
         train += ["--data-dir IMAGE_FOLDER"] if recipe.data.name == OWN_DATA else []
-        train += setting_options(recipe)
+        train += as_options(changed_settings(recipe) or {})
     if header["steps"] < header["total_steps"]:
         train.append(f"--max-steps {header['steps']}")
     evaluations = [_eval_command(results) for results in release.results.values()]
@@ -176,9 +159,4 @@ def _limits(release: Release) -> list[str]:
         limits.append("The training images are the publisher's own and are not included.")
     if extension := release.model.config.get("extends"):
         limits.append(f"It extends {plain(extension['name'])} (sha256 {extension['sha256'][:12]}).")
-    if mixer := mixer_statement(release.history):
-        limits.append(
-            f"The mixer's {mixer} This run alone does not show that the learned mixer beats "
-            "fixed AugMix."
-        )
     return limits

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import Document, read_document
 from metamix_zoo.recipe.compose import load_recipe
-from metamix_zoo.recipe.flat import flatten
+from metamix_zoo.recipe.flat import differences, flatten
 from metamix_zoo.recipe.schema import Recipe
 from metamix_zoo.zoo.checkpoint import CONFIG, HISTORY, MIXER, RESULTS, WEIGHTS, load_model
 from metamix_zoo.zoo.model import ZooModel
@@ -47,9 +47,8 @@ def belongs_to_weights(name: str) -> bool:
 
 def changed_settings(recipe: Recipe) -> Document:
     """How a recipe differs from the one of its name, apart from the seed."""
-    own = flatten(recipe.to_document())
-    named = flatten(load_recipe(recipe.name, {"train.seed": recipe.train.seed}).to_document())
-    return {key: own.get(key) for key in named | own if own.get(key) != named.get(key)}
+    named = load_recipe(recipe.name, {"train.seed": recipe.train.seed})
+    return differences(flatten(recipe.to_document()), flatten(named.to_document()))
 
 
 def _results_of(model: ZooModel, path: Path) -> Document | None:

@@ -26,6 +26,12 @@ def nest(settings: Document) -> Document:
     return document
 
 
+def differences(settings: Document, reference: Document) -> Document:
+    """The settings that are not as in `reference`; None for one that only it has."""
+    keys = reference | settings
+    return {key: settings.get(key) for key in keys if settings.get(key) != reference.get(key)}
+
+
 def as_options(settings: Document) -> list[str]:
     """--set options, quoted for a shell."""
     changes = settings.items()

@@ -2,8 +2,9 @@
 
 from metamix_zoo.corruptions.names import TEST
 from metamix_zoo.evaluation.results import averaged_names
-from metamix_zoo.recipe.parts import parts
+from metamix_zoo.recipe.comparability import caveats
 from metamix_zoo.report.grouping import Group, show_settings
+from metamix_zoo.report.result import Conditions
 from metamix_zoo.zoo.tensor_file import document_digest
 
 _DIGITS = 8
@@ -16,23 +17,19 @@ def heading(group: Group) -> str:
     return f"{found.data}, .{found.protocol} protocol, buffer {found.buffer_size}"
 
 
-def cautions(group: Group) -> list[str]:
+def cautions(group: Group) -> str:
     found, lines = group.conditions, []
-    if found.data == "synthetic":
-        lines.append("Synthetic data: these figures say nothing about real images.")
-    elif found.protocol is None:
-        lines.append("How these models were trained is unknown.")
-    elif found.protocol != "paper":
-        about = parts("protocol").get(found.protocol, {}).get("about", "an unknown protocol")
-        lines.append(f"The .{found.protocol} protocol: {about}.")
+    for row in group.rows:
+        recipe = row.results[0].recipe
+        lines += caveats(recipe) if recipe else ["How these models were trained is unknown."]
     if found.unfinished:
         lines.append("Unfinished: step {:,} of {:,}.".format(*found.unfinished))
     if found.limit:
         lines.append(f"Scored on a sample of {found.images:,} images.")
-    return lines
+    return " ".join(dict.fromkeys(lines))
 
 
-def facts(group: Group) -> list[str]:
+def setup(group: Group) -> str:
     found = group.conditions
     lines = [f"{found.images:,} {found.split} images (fingerprint {found.fingerprint[:_DIGITS]})."]
     if found.corruptions:
@@ -46,18 +43,17 @@ def facts(group: Group) -> list[str]:
         ]
     sizes = found.task_sizes if len(set(found.task_sizes)) > 1 else found.task_sizes[:1]
     lines.append(
-        f"{len(found.task_sizes)} tasks of {', '.join(map(str, sizes))} classes, {_order(group)}."
+        f"{len(found.task_sizes)} tasks of {', '.join(map(str, sizes))} classes, {_order(found)}."
     )
     if found.train_fingerprint:
         lines.append(f"Training data fingerprint {found.train_fingerprint[:_DIGITS]}.")
     if group.shared_changes:
         lines.append(f"Changed from the recipes: {show_settings(group.shared_changes)}.")
-    return lines
+    return " ".join(lines)
 
 
-def _order(group: Group) -> str:
-    tasks = group.conditions.task_classes
-    if tasks is None:
+def _order(conditions: Conditions) -> str:
+    if (tasks := conditions.task_classes) is None:
         return "shuffled by each seed"
     classes = [class_id for task in tasks for class_id in task]
     if classes == list(range(len(classes))):

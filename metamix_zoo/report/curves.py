@@ -1,25 +1,69 @@
-"""The numbers behind the pictures: a row's seeds, pooled."""
+"""Which plots a report has, and the numbers behind them: a row's seeds, pooled."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from string import digits
 
 from metamix_zoo.evaluation.metrics import Matrix, summarise
 from metamix_zoo.evaluation.results import averaged_names
 from metamix_zoo.evaluation.scoring import mean_of_known
-from metamix_zoo.report.entry import CLEAN
+from metamix_zoo.evaluation.tables import SCENARIO_TITLES
 from metamix_zoo.report.grouping import Estimate, Row
+from metamix_zoo.report.plots import Curve, HeatMap, LinePlot, Plot
+from metamix_zoo.report.result import CLEAN
 
-Curve = dict[int, Estimate]
+_OVER_TASKS = {
+    "average_accuracy": ("clean accuracy on the tasks so far", "accuracy, %"),
+    "forgetting": ("forgetting over tasks", "mean fall from the best, points"),
+}
+
+
+def comparison_plots(rows: list[Row]) -> Iterator[Plot]:
+    for scenario, title in SCENARIO_TITLES.items():
+        if rows[0].results[0].conditions.corruptions:
+            yield severity_plot(rows, scenario)
+        for metric, (about, unit) in _OVER_TASKS.items():
+            curves = {row.label: over_tasks(row, scenario, metric) for row in rows}
+            if any(curves.values()):
+                yield LinePlot(f"{title} {about}", "after task", unit, curves)
+
+
+def row_plots(row: Row) -> Iterator[Plot]:
+    conditions = row.results[0].conditions
+    for scenario, title in SCENARIO_TITLES.items():
+        if matrix := accuracy_matrix(row, scenario):
+            about = f"{title} accuracy matrix (clean {row.histories[0]['scored_on']} images)"
+            tasks = [str(task + 1) for task in range(len(matrix[-1]))]
+            learned = [str(len(line)) for line in matrix]
+            yield HeatMap(about, "on task", "after task", tasks, learned, matrix)
+        if matrix := _mean_matrix(result.by_severity[scenario].values() for result in row.results):
+            about = f"{title} accuracy by corruption and severity"
+            names = [name.replace("_", " ") for name in conditions.corruptions]
+            yield HeatMap(about, "severity", "", [*map(str, conditions.severities)], names, matrix)
+    for history in row.histories[:1]:
+        logged = [name for name, values in history["log"].items() if values and name != "step"]
+        ends = [end for end in history["task_ends"] if end < history["steps"]]
+        # Numbered series, such as w1 to w3, share a plot.
+        for stem, names_of_stem in groupby(logged, lambda name: name.rstrip(digits)):
+            curves = {name: over_steps(row, name) for name in names_of_stem}
+            yield LinePlot(f"{stem} in training", "step (dotted: a task ends)", stem, curves, ends)
+
+
+def severity_plot(rows: Iterable[Row], scenario: str) -> LinePlot:
+    title, curves = SCENARIO_TITLES[scenario], {r.label: by_severity(r, scenario) for r in rows}
+    return LinePlot(
+        f"{title} accuracy by severity", "severity (0: clean)", f"{title} accuracy, %", curves
+    )
 
 
 def by_severity(row: Row, scenario: str) -> Curve:
-    """Robust accuracy at each severity; severity 0 is the clean images."""
     points: list[tuple[int, float | None]] = []
-    for entry in row.entries:
-        points.append((0, entry.scores[scenario][CLEAN]))
-        names = averaged_names(entry.conditions.corruptions)
-        levels = zip(*(entry.by_severity[scenario][name] for name in names), strict=True)
-        points += zip(entry.conditions.severities, map(mean_of_known, levels), strict=True)
+    for result in row.results:
+        points.append((0, result.scores[scenario][CLEAN]))
+        names = averaged_names(result.conditions.corruptions)
+        levels = zip(*(result.by_severity[scenario][name] for name in names), strict=True)
+        points += zip(result.conditions.severities, map(mean_of_known, levels), strict=True)
     return _pooled(points)
 
 
@@ -27,9 +71,9 @@ def over_tasks(row: Row, scenario: str, metric: str) -> Curve:
     """A metric of the accuracy matrix as it stood after each task."""
     matrices = [history["accuracy_matrix"][scenario] for history in row.histories]
     return _pooled(
-        (tasks, summarise(matrix[:tasks])[metric])
+        (len(line), summarise(matrix[:count])[metric])
         for matrix in matrices
-        for tasks in range(1, len(matrix) + 1)
+        for count, line in enumerate(matrix, 1)
     )
 
 
@@ -39,12 +83,7 @@ def over_steps(row: Row, logged: str) -> Curve:
 
 
 def accuracy_matrix(row: Row, scenario: str) -> Matrix:
-    return _mean_matrix([history["accuracy_matrix"][scenario] for history in row.histories])
-
-
-def severity_matrix(row: Row, scenario: str) -> Matrix:
-    """A line for each corruption, a column for each severity."""
-    return _mean_matrix([entry.by_severity[scenario].values() for entry in row.entries])
+    return _mean_matrix(history["accuracy_matrix"][scenario] for history in row.histories)
 
 
 def _mean_matrix(matrices: Iterable[Iterable[Iterable[float | None]]]) -> Matrix:
@@ -54,7 +93,7 @@ def _mean_matrix(matrices: Iterable[Iterable[Iterable[float | None]]]) -> Matrix
     ]
 
 
-def _pooled(points: Iterable[tuple[int, float | None]]) -> Curve:
+def _pooled(points: Iterable[tuple[float, float | None]]) -> Curve:
     values = defaultdict(list)
     for x, y in points:
         if y is not None:

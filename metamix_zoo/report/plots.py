@@ -1,58 +1,114 @@
-"""Line plots as SVG. The page draws the legends, so no user's text passes through matplotlib."""
+"""Line plots and heat maps, drawn by matplotlib."""
 
 import io
+import warnings
 from collections.abc import Sequence
-from itertools import cycle
+from dataclasses import dataclass
+from itertools import cycle, product
 
+import numpy as np
 from matplotlib import style
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from metamix_zoo.report.curves import Curve
+from metamix_zoo.evaluation.metrics import Matrix
+from metamix_zoo.report.grouping import Estimate
+from metamix_zoo.report.tables import SIGNATURE
+from metamix_zoo.text import printable
+
+Curve = dict[float, Estimate]
 
 # Okabe and Ito's colours, which most colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
-_DASHES = ("solid", "dashed", "dotted")
+_DASHES = ("solid", "dashed", "dotted", "dashdot")
 _MOST_MARKERS = 25
+_MOST_WRITTEN_CELLS = 20  # along one side
+_WIDTH, _AXES_HEIGHT = 4.6, 2.3  # in inches
 _STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "#8b949e",
-    "axes.grid": True,
     "axes.formatter.useoffset": False,
     "grid.color": "#e8ebef",
-    "font.size": 9,
+    "font.size": 8,
+    "savefig.dpi": 200,
+    "text.parse_math": False,  # a user's "$" stays text
     "svg.hashsalt": "metamix-zoo",  # the same results give the same bytes
 }
+_METADATA = {"png": {"Software": SIGNATURE}, "svg": {"Creator": SIGNATURE, "Date": None}}
 
 
-def line_styles(count: int) -> list[tuple[str, str]]:
-    """A colour and a dash for each line. Both are valid CSS too."""
-    styles = cycle((colour, dash) for dash in _DASHES for colour in _COLOURS)
-    return [next(styles) for _ in range(count)]
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    x_label: str
+    y_label: str
+
+    def render(self, *formats: str) -> list[bytes]:
+        files = [io.BytesIO() for _ in formats]
+        with style.context(["default", _STYLE]), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            figure = self._draw()
+            for file, format in zip(files, formats, strict=True):
+                figure.savefig(file, format=format, metadata=_METADATA[format])
+        return [file.getvalue() for file in files]
+
+    def _draw(self) -> Figure:
+        raise NotImplementedError
+
+    def _figure(self, left: float, below: float) -> Figure:
+        """Margins are in inches. They are set, not fitted, which would draw everything twice."""
+        height = _AXES_HEIGHT + below + 0.1
+        figure = Figure(figsize=(_WIDTH, height))
+        figure.subplots_adjust(left / _WIDTH, below / height, 0.97, 1 - 0.1 / height)
+        figure.add_subplot(xlabel=printable(self.x_label), ylabel=printable(self.y_label))
+        return figure
 
 
-def line_plot(
-    curves: Sequence[Curve], x_label: str, y_label: str, dividers: Sequence[int] = ()
-) -> bytes:
+@dataclass(frozen=True)
+class LinePlot(Plot):
     """Each curve's mean, in a band of one standard deviation."""
-    with style.context(["default", _STYLE]):
-        figure = Figure(figsize=(3.9, 2.7))
-        figure.subplots_adjust(left=0.17, right=0.96, bottom=0.17, top=0.96)
-        axes = figure.add_subplot(xlabel=x_label, ylabel=y_label)
-        for curve, (colour, dash) in zip(curves, line_styles(len(curves)), strict=True):
-            marker = "o" if len(curve) <= _MOST_MARKERS else ""
-            means = [point.mean for point in curve.values()]
-            axes.plot(list(curve), means, color=colour, linestyle=dash, marker=marker, ms=3.5)
-            low, high = (
-                [point.mean + sign * (point.spread or 0) for point in curve.values()]
-                for sign in (-1, 1)
-            )
-            axes.fill_between(list(curve), low, high, color=colour, alpha=0.14, linewidth=0)
-        for x in dividers:
-            axes.axvline(x, color="#8b949e", linewidth=0.6, linestyle="dotted")
+
+    curves: dict[str, Curve]
+    dividers: Sequence[int] = ()
+
+    def _draw(self) -> Figure:
+        figure = self._figure(left=0.65, below=0.55 + 0.15 * len(self.curves))
+        axes, styles, legend = figure.axes[0], cycle(product(_DASHES, _COLOURS)), {}
+        for (label, curve), (dash, colour) in zip(self.curves.items(), styles, strict=False):
+            if not curve:
+                continue  # but its style is used up, so a row looks the same in every plot
+            x, marker = list(curve), "o" if len(curve) <= _MOST_MARKERS else ""
+            mean, spread = np.array([(y.mean, y.spread or 0) for y in curve.values()]).T
+            (legend[printable(label)],) = axes.plot(x, mean, marker, c=colour, ls=dash, ms=3.5)
+            axes.fill_between(x, mean - spread, mean + spread, color=colour, alpha=0.14, lw=0)
+        for divider in self.dividers:
+            axes.axvline(divider, color="#8b949e", linewidth=0.6, linestyle="dotted")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-        axes.grid(False, axis="x")
-        svg = io.BytesIO()
-        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-    return svg.getvalue()
+        axes.grid(axis="y")
+        figure.legend(legend.values(), legend, loc="lower left", frameon=False, fontsize=7)
+        return figure
+
+
+@dataclass(frozen=True)
+class HeatMap(Plot):
+    """Percentages, on one scale for every map, so that maps can be compared by eye."""
+
+    columns: Sequence[str]
+    rows: Sequence[str]
+    matrix: Matrix
+
+    def _draw(self) -> Figure:
+        figure = self._figure(left=0.5 + 0.06 * max(map(len, self.rows)), below=0.45)
+        axes, width = figure.axes[0], len(self.columns)
+        values = np.array([[*row, *[None] * (width - len(row))] for row in self.matrix], float)
+        image = axes.imshow(values, "Blues", vmin=0, vmax=100, aspect="auto", interpolation="none")
+        if max(values.shape) > _MOST_WRITTEN_CELLS:
+            figure.colorbar(image, label="%")
+            return figure
+        axes.set_xticks(range(width), self.columns)
+        axes.set_yticks(range(len(self.rows)), self.rows)
+        for y, x in np.argwhere(np.isfinite(values)):
+            ink = "white" if values[y, x] > 60 else "black"
+            axes.text(x, y, f"{values[y, x]:.0f}", color=ink, size=7, ha="center", va="center")
+        return figure

@@ -6,7 +6,7 @@ from pathlib import Path
 from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.results import FULL_BENCHMARK
 from metamix_zoo.files import Document, read_document
-from metamix_zoo.report.entry import Entry
+from metamix_zoo.report.result import Result
 from metamix_zoo.zoo.checkpoint import CONFIG, HISTORY, RESULTS, WEIGHTS
 from metamix_zoo.zoo.hub import HubId, download
 from metamix_zoo.zoo.loading import locate
@@ -17,7 +17,7 @@ class Collection:
     """The usable results, and a line for each thing that was left out."""
 
     def __init__(self, sources: Sequence[str | Path]) -> None:
-        self.entries: list[Entry] = []
+        self.results: list[Result] = []
         self.left_out: list[str] = []
         self._visited: set[Path] = set()
         self._checksums: dict[Path, str] = {}
@@ -28,7 +28,7 @@ class Collection:
                 self._add_file(path)
             elif not self._add_folder(path):
                 raise ZooError(f"there are no runs or results in {path}")
-        if not self.entries:
+        if not self.results:
             reason = self.left_out[0] if self.left_out else "name a run or a results file"
             raise ZooError(f"nothing to report: {reason}")
 
@@ -55,17 +55,11 @@ class Collection:
     def _add_file(self, path: Path) -> None:
         if not self._is_first_visit(path):
             return
-        results = read_document(path)
-        home = path.absolute().parent
-        home = home.parent if home.name == RESULTS and not (home / HISTORY).is_file() else home
-        try:
-            entry = Entry.parse(path, results, _history(home, results["model"]))
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise ZooError(f"{path} is not a results file of `metamix-zoo eval`") from error
-        if (home / WEIGHTS).is_file() and results["model"].get("sha256") != self._checksum(home):
+        result, run = read_result(path), _run_of(path)
+        if (run / WEIGHTS).is_file() and result.sha256 != self._checksum(run):
             self.left_out.append(f"{path} is of other weights than its run's; score it again")
         else:
-            self.entries.append(entry)
+            self.results.append(result)
 
     def _checksum(self, folder: Path) -> str:
         if folder not in self._checksums:
@@ -76,6 +70,19 @@ class Collection:
         is_new = path.resolve() not in self._visited
         self._visited.add(path.resolve())
         return is_new
+
+
+def read_result(path: Path) -> Result:
+    document = read_document(path)
+    try:
+        return Result.parse(path, document, _history(_run_of(path), document["model"]))
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise ZooError(f"{path} is not a results file of `metamix-zoo eval`") from error
+
+
+def _run_of(path: Path) -> Path:
+    folder = path.absolute().parent
+    return folder.parent if folder.name == RESULTS and not (folder / HISTORY).is_file() else folder
 
 
 def _fetch_benchmark(source: HubId) -> Path:

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import check_writable, write_bytes
-from metamix_zoo.report import formats
-from metamix_zoo.report.grouping import group_entries
+from metamix_zoo.report import tables as formats
+from metamix_zoo.report.grouping import group_results
 from metamix_zoo.report.page import PAGE_START, page
 from metamix_zoo.report.sources import Collection
-from metamix_zoo.report.table import make_tables
+from metamix_zoo.report.tables import make_tables
 from metamix_zoo.text import printable
 
 PAGE = "report.html"
@@ -33,7 +33,7 @@ def write_report(
     for name, (start, _) in _TABLE_FILES.items():
         _check_replaceable(out / name, start)
     found = Collection(sources)
-    groups, repeats = group_entries(found.entries)
+    groups, repeats = group_results(found.results)
     left_out = found.left_out + repeats
     tables = make_tables(groups)
     texts = {name: render(tables) for name, (_, render) in _TABLE_FILES.items()}

@@ -18,11 +18,12 @@ from PIL import Image
 
 import metamix_zoo
 from metamix_zoo.corruptions.names import TEST
-from metamix_zoo.report import curves, formats, gallery, sources
-from metamix_zoo.report.entry import Entry
-from metamix_zoo.report.grouping import group_entries
+from metamix_zoo.report import curves, gallery, sources
+from metamix_zoo.report import tables as formats
+from metamix_zoo.report.grouping import group_results
+from metamix_zoo.report.result import Result
 from metamix_zoo.report.sources import Collection
-from metamix_zoo.report.table import make_tables
+from metamix_zoo.report.tables import make_tables
 from metamix_zoo.report.write import write_report
 from metamix_zoo.zoo.hub import HubId
 
@@ -72,7 +73,7 @@ def save(path, results):
 def grouped(*documents, histories=None):
     histories = histories or [None] * len(documents)
     paths = (Path(f"{number}.json") for number in range(len(documents)))
-    return group_entries(map(Entry.parse, paths, documents, histories))[0]
+    return group_results(map(Result.parse, paths, documents, histories))[0]
 
 
 def csv_rows(text):
@@ -87,11 +88,18 @@ def test_the_page_is_whole_by_itself(cli, finished_run, real, tmp_path):
     text = " ".join(page.texts)
     for words in ("accuracy matrix", "corruption and severity", "forgetting over tasks"):
         assert words in text
-    for words in ("mixer's m", "mixer's w", "Synthetic data", "sample of 6", "model.width=2"):
+    for words in (
+        "m in training",
+        "w in training",
+        "Synthetic data",
+        "sample of 6",
+        "model.width=2",
+    ):
         assert words in text
     assert f"{real['robust']['task_il']:.2f}" in page.texts
     strips = [link.partition(",")[2] for link in page.links if link.startswith("data:image/png")]
-    assert len({Image.open(io.BytesIO(base64.b64decode(png))).tobytes() for png in strips}) == 19
+    images = [Image.open(io.BytesIO(base64.b64decode(png))) for png in strips]
+    assert len({image.tobytes() for image in images if image.height == gallery.SIZE}) == 19
 
 
 def test_the_gallery_shows_what_corrupt_returns():
@@ -174,11 +182,13 @@ def test_unlike_results_get_tables_and_captions_of_their_own(edited, change):
 def test_seeds_that_shuffle_the_classes_are_one_row(edited):
     shuffled = {"model/recipe/data/shuffle_classes": True}
     (group,) = grouped(edited(shuffled), edited(shuffled | {"tasks": [[5, 0], [1, 3], [2, 4]]}, 1))
-    assert [len(row.entries) for row in group.rows] == [2]
+    assert [len(row.results) for row in group.rows] == [2]
 
 
 def test_in1k_figures_are_marked_in_every_format(edited):
-    results = edited({"model/recipe/protocol": "in1k", "data/name": "cifar100"})
+    results = edited(
+        {"model/recipe": metamix_zoo.load_recipe("none_der_cifar100.in1k").to_document()}
+    )
     for render in (formats.markdown, formats.comma_separated, formats.latex):
         assert render(make_tables(grouped(results))).count("not comparable with published") == 2
 
@@ -218,9 +228,9 @@ def test_foreign_models_of_one_name_are_not_seeds(edited):
 
 def test_a_repeated_seed_is_counted_once_and_reported(edited):
     again = edited({"model/sha256": "other"})
-    entries = [Entry.parse(Path("a"), edited(), None), Entry.parse(Path("b"), again, None)]
-    (group,), repeats = group_entries(entries)
-    assert len(group.rows[0].entries) == 1 and repeats == ["b repeats the settings and seed of a"]
+    entries = [Result.parse(Path("a"), edited(), None), Result.parse(Path("b"), again, None)]
+    (group,), repeats = group_results(entries)
+    assert len(group.rows[0].results) == 1 and repeats == ["b repeats the settings and seed of a"]
 
 
 def test_results_are_found_with_or_without_their_weights(finished_run, edited, tmp_path):
@@ -233,7 +243,7 @@ def test_results_are_found_with_or_without_their_weights(finished_run, edited, t
     (tmp_path / "saved/loop").symlink_to(tmp_path)
     found = Collection([tmp_path, good])
     # The history that was copied beside seed 1 is seed 0's.
-    assert [entry.history is not None for entry in found.entries] == [True, True, False]
+    assert [entry.history is not None for entry in found.results] == [True, True, False]
     assert len(found.left_out) == 1 and "stale.json is of other weights" in found.left_out[0]
 
 
@@ -242,8 +252,8 @@ def test_a_zoo_name_reports_its_bundled_or_published_results(finished_run, real,
     monkeypatch.setattr(sources, "download", lambda _, file: finished_run / file)
     for home in (finished_run, HubId("org/name")):
         monkeypatch.setattr(sources, "locate", lambda _, home=home: home)
-        (entry,) = Collection(["metamix_der_cifar100"]).entries
-        assert entry.results == real and entry.history["finished"]
+        (entry,) = Collection(["metamix_der_cifar100"]).results
+        assert entry.document == real and entry.history["finished"]
 
 
 def test_bad_sources_are_refused(refused, finished_run, edited, tmp_path):

@@ -1,5 +1,6 @@
 import copy
 import json
+import re
 import shlex
 import shutil
 
@@ -12,12 +13,13 @@ import metamix_zoo
 from metamix_zoo import ZooError
 from metamix_zoo.corruptions.names import TEST
 from metamix_zoo.files import write_document
+from metamix_zoo.markdown import plain
 from metamix_zoo.publish.hub_card import hub_card
-from metamix_zoo.publish.markdown import plain
 from metamix_zoo.publish.release import collect
 from metamix_zoo.recipe.compose import parse_overrides
 from tools import cards
-from tools.ablation import ablation_table
+from tools.ablation import ablation_tables
+from tools.leaderboard import PICTURE, Leaderboard
 
 ODD_NAMES = ["<b>", "=1+1", "a|b_c", "two\nlines\n```\n---", "it's $(x) `y`", "é😀\x7f\x1b[0m"]
 MARKDOWN = MarkdownIt("commonmark").enable("table")
@@ -28,10 +30,8 @@ def commands_in(card):
     return [shlex.split(line)[1:] for line in block.content.splitlines()]
 
 
-@pytest.mark.parametrize("page", cards.PAGES)
-def test_committed_pages_are_current(page):
-    remedy = "run: python -m tools.cards"
-    assert (CHECKOUT / page).read_text("utf-8") == cards.generated(CHECKOUT, page), remedy
+def test_committed_pages_are_current():
+    assert not list(cards.outdated(CHECKOUT)), "run: python -m tools.cards"
 
 
 def test_the_published_card_has_the_figures_and_reproduces_them(finished_run, cli, tmp_path):
@@ -42,7 +42,7 @@ def test_the_published_card_has_the_figures_and_reproduces_them(finished_run, cl
     figures = [results[k][s] for k in ("clean", "robust") for s in ("class_il", "task_il")]
     listed = ModelCard(card).data.eval_results
     assert [figure.metric_value for figure in listed] == pytest.approx(figures, abs=0.005)
-    assert all("not comparable" in figure.metric_name for figure in listed)
+    assert all("Synthetic data" in figure.metric_name for figure in listed)
 
     assert [cli(*command).status for command in commands_in(card)] == [0, 0]
     assert header_of(tmp_path / "run")["sha256"] == header_of(original)["sha256"]
@@ -85,8 +85,8 @@ def checkout(tmp_path):
     (folder / "metamix_zoo/zoo").mkdir(parents=True)
     (folder / "metamix_zoo/zoo/index.json").write_text(EMPTY_INDEX)
     shutil.copy(CHECKOUT / "MODEL_CARD.md", folder)
-    for shared in ("docs", "results/ablation"):
-        shutil.copytree(CHECKOUT / shared, folder / shared)
+    (folder / "docs").mkdir()
+    (folder / "docs/method.md").touch()
     (folder / "README.md").write_text("top\n<!-- results:start -->\nold\n<!-- results:end -->\nend")
     return folder
 
@@ -97,52 +97,63 @@ def commit(checkout, finished_run):
     scored = metamix_zoo.evaluate(finished_run, corruptions="fog", severities=1, limit=12)
     trained = json.loads((finished_run / "training.json").read_text())
 
-    def write(name, seed, robust, gpu=False, overrides=None):
-        settings = {"train.seed": seed, **(overrides or {})}
-        recipe = metamix_zoo.load_recipe(name, settings).to_document()
+    def write(name, seed, robust, zoo_name=None):
+        recipe = metamix_zoo.load_recipe(name, {"train.seed": seed}).to_document()
         results, history = copy.deepcopy(scored), copy.deepcopy(trained)
-        results["model"].update(recipe=recipe, sha256=f"{name} {seed}")
-        results["data"]["limit"], results["hardware"]["gpu"] = None, gpu
+        sha256 = f"{name} {seed} {robust}"
+        results["model"].update(recipe=recipe, sha256=sha256)
+        results["data"].update(limit=None, name=recipe["data"]["name"])
         results["corruptions"].update(names=TEST, severities=[1, 2, 3, 4, 5])
         results["robust"].update(class_il=robust, task_il=robust + 40)
+        levels = {str(n): {"class_il": robust + 3 - n, "task_il": 50} for n in range(1, 6)}
+        results["by_corruption"] = dict.fromkeys(TEST, results["robust"] | {"by_severity": levels})
         history["recipe"] = recipe
-        history["log"] |= {"m": [0.25, 0.3, 0.4321], "w1": [0.33, 0.6543]}
-        folder = checkout / "results" / f"{name}-seed{seed}"
+        run = folder = checkout / "results" / f"{name}-seed{seed}"
+        if zoo_name:
+            run = checkout / "metamix_zoo/zoo/weights" / zoo_name
+            folder = run / "results"
+            entry = {zoo_name: {"sha256": sha256}}
+            edit_json(run.parents[1] / "index.json", lambda index: index["models"].update(entry))
         folder.mkdir(parents=True)
         (folder / "test-all.json").write_text(json.dumps(results))
-        (folder / "training.json").write_text(json.dumps(history))
+        (run / "training.json").write_text(json.dumps(history))
         return folder
 
     return write
 
 
-def test_cards_follow_the_results(checkout, commit):
-    commit("metamix_der_cifar100.in1k", 0, 30.0)
-    commit("augmix_der_cifar100.in1k", 0, 31.5)
-    cards.write_cards(checkout)
-    readme, card = ((checkout / page).read_text("utf-8") for page in ("README.md", "MODEL_CARD.md"))
-    assert readme.startswith("top\n") and readme.endswith("-->\nend") and "\nold\n" not in readme
-    (row,) = (line for line in readme.splitlines() if "metamix_der" in line)
-    assert "30.00 / 70.00" in row and "26.05 / 66.43" in row and "not comparable" in row
-    assert "-1.50 / -1.50" in card and "ended at 0.654" in card and "fixed mean of 0.2" in card
-    absent = ["No `.paper` run", "scored on a GPU", "No run used", "one seed", "not been shown"]
-    assert all(statement in card for statement in absent)
-    assert cards.generated(checkout, "MODEL_CARD.md") == card
+def rows_of(page, word):
+    lines = page.read_text("utf-8").splitlines()
+    return [line.strip("| ").split(" | ") for line in lines if line[:1] == "|" and word in line]
 
-    shutil.rmtree(checkout / "results")
-    for seed in range(3):
-        printed = {"augmentation.max_m": 1}
-        commit("metamix_der_miniimagenet.paper", seed, 20.0 + 2 * seed, True, printed)
-        commit("augmix_der_miniimagenet.paper", seed, 19.0)
-    card = cards.generated(checkout, "MODEL_CARD.md")
-    assert "22.00 ± 2.00 / 62.00 ± 2.00" in card and "at most 1 (the paper's printed" in card
-    assert "ended at 0.432" in card and "AugMix: +3.00 ± 2.00 / +3.00 ± 2.00 points" in card
-    runs = [line for line in card.splitlines() if line.startswith("| [`metamix_der")]
-    assert [line.split(" | ")[3] for line in runs] == [
-        f"{n}.00 / {n + 40}.00" for n in (20, 22, 24)
-    ]
-    assert "metamix_der" not in cards.generated(checkout, "README.md")
-    assert not any(statement in card for statement in absent)
+
+def test_cards_follow_the_results(checkout, commit):
+    best, worse = "augmix_plus_cifar100.in1k", "augmix_der_cifar100.in1k"
+    commit(best, 0, 30.0, best)
+    commit(best, 0, 50.0)  # the same seed before it was bundled
+    commit(best, 1, 32.0)
+    commit(best, 2, 34.0)
+    commit(worse, 0, 20.0, worse)
+    cards.write_cards(checkout)
+    readme, card = checkout / "README.md", checkout / "MODEL_CARD.md"
+    text = readme.read_text("utf-8")
+    assert text.startswith("top\n") and text.endswith("-->\nend") and "\nold\n" not in text
+    assert "not comparable" in text and not rows_of(card, "The paper's")
+    (pick,) = rows_of(readme, "augmix")
+    assert (pick[0], pick[2], pick[4]) == (f"`{best}`", "30.00", "70.00")
+    first, second = rows_of(card, "augmix")
+    assert (first[1], first[4], first[6]) == ("seed 0", "32.00 ± 2.00", "72.00 ± 2.00")
+    assert second[4] == "20.00"
+    assert all((checkout / link).is_file() for link in re.findall(r"\((.*?)\)", first[2]))
+    curve = Leaderboard(checkout).picture().curves[worse]
+    assert [curve[severity].mean for severity in range(1, 6)] == [22, 21, 20, 19, 18]
+    assert not cards.outdated(checkout)
+
+    commit("none_der_cifar100.paper", 0, 25.0, "earlier_name.paper")
+    assert set(cards.outdated(checkout)) == {"README.md", "MODEL_CARD.md", PICTURE}
+    cards.write_cards(checkout)
+    assert rows_of(card, "none_der")[0][1] == "seed 0, as `earlier_name.paper`"
+    assert rows_of(card, "The paper's MetaMix")[0][4] == "26.05"
 
 
 def test_the_ablation_pairs_runs_by_seed(tmp_path):
@@ -160,24 +171,15 @@ def test_the_ablation_pairs_runs_by_seed(tmp_path):
     for seed, (old, new) in enumerate([(10, 11), (30, 32), (20, 23)]):
         write("old", seed, old)
         write("new", seed, new)
-    was, now = ablation_table(tmp_path).splitlines()[2:]
+    was, now = ablation_tables(tmp_path)["ablation"].splitlines()[2:]
     assert "| 3 | 20.00 ± 10.00 / 40.00 ± 20.00 |" in was
     assert now.endswith("| +2.00 ± 1.00 / +4.00 ± 2.00 over a |")
     write("new", 3, 5)
     with pytest.raises(ZooError, match="same seeds"):
-        ablation_table(tmp_path)
+        ablation_tables(tmp_path)
     write("old", 3, 5, "test")
     with pytest.raises(ZooError, match="held-out"):
-        ablation_table(tmp_path)
-
-
-def test_a_bundled_run_counts_once(checkout, commit):
-    zoo = checkout / "metamix_zoo/zoo"
-    folder, name = commit("none_der_cifar10.in1k", 0, 50.0), "none_der_cifar10.in1k"
-    bundled = shutil.copytree(folder, zoo / "weights" / name / "results")
-    shutil.move(bundled / "training.json", bundled.parent)
-    edit_json(zoo / "index.json", lambda i: i.update(models={name: {"sha256": f"{name} 0"}}))
-    assert f"| `{name}` | bundled (seed 0) | 1 |" in cards.generated(checkout, "README.md")
+        ablation_tables(tmp_path)
 
 
 def test_partial_results_and_missing_markers_are_refused(checkout, commit):

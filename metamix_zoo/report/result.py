@@ -7,6 +7,7 @@ from metamix_zoo.corruptions.names import IDENTITY, TEST, VALIDATION
 from metamix_zoo.evaluation.scoring import SCENARIOS
 from metamix_zoo.files import Document
 from metamix_zoo.recipe.migration import settings_of
+from metamix_zoo.recipe.schema import Recipe
 
 CLEAN, ROBUST = "clean", "robust"
 CORRUPTIONS = (*TEST, *VALIDATION, IDENTITY)
@@ -37,21 +38,28 @@ class Conditions:
 
 
 @dataclass(frozen=True)
-class Entry:
+class Result:
     path: Path
     name: str
+    recipe: Recipe | None  # None for a model from elsewhere
     seed: int | None
-    settings: Document  # flat, without the seed; empty for a model from elsewhere
+    settings: Document  # flat, without the seed
     conditions: Conditions
     scores: dict[str, dict[str, float]]  # by scenario: CLEAN, ROBUST and each corruption
     by_severity: dict[str, dict[str, list[float]]]  # by scenario and corruption
-    results: Document
+    document: Document
     history: Document | None
 
+    @property
+    def sha256(self) -> str | None:
+        return self.document["model"].get("sha256")
+
     @classmethod
-    def parse(cls, path: Path, results: Document, history: Document | None) -> "Entry":
+    def parse(cls, path: Path, results: Document, history: Document | None) -> "Result":
         """Raises KeyError, TypeError or ValueError if these are not results."""
-        settings = settings_of(results["model"].get("recipe", {}))
+        model = results["model"]
+        recipe = Recipe.from_document(model["recipe"]) if "recipe" in model else None
+        settings = settings_of(model.get("recipe", {}))
         seed = settings.pop("train.seed", None)
         conditions = _conditions(results, settings)
         columns = {CLEAN: results[CLEAN]}
@@ -72,8 +80,10 @@ class Entry:
             }
             for scenario in SCENARIOS
         }
-        name = str(results["model"]["name"])
-        return cls(path, name, seed, settings, conditions, scores, by_severity, results, history)
+        name = recipe.name if recipe else str(model["name"])
+        return cls(
+            path, name, recipe, seed, settings, conditions, scores, by_severity, results, history
+        )
 
 
 def _accuracy(value: float) -> float:
