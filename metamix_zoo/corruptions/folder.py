@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 
 from metamix_zoo.corruptions.generate import corrupt
-from metamix_zoo.data.folders import image_files
 from metamix_zoo.data.images import read_image
+from metamix_zoo.data.tree import image_files
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import replacing
 from metamix_zoo.progress import Reporter

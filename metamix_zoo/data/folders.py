@@ -1,7 +1,5 @@
-"""Images in class folders."""
+"""Image files as a split."""
 
-import os
-import unicodedata
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,76 +7,63 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from metamix_zoo.data.cache import cached_images, stamp
+from metamix_zoo.data.cache import cached_images
 from metamix_zoo.data.images import read_image
 from metamix_zoo.data.split import Split
+from metamix_zoo.data.tree import image_files as image_files
+from metamix_zoo.data.tree import is_image_name as is_image_name
+from metamix_zoo.data.tree import subfolders as subfolders
 from metamix_zoo.errors import ZooError
 
-IMAGE_SUFFIXES = frozenset(
-    {".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jpe", ".jpeg", ".jpg"}
-    | {".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-)
 _DECODE_AHEAD = 256
-
-
-def _is_clutter(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
-
-
-def image_files(folder: Path) -> Iterator[Path]:
-    """The images below a folder, in a fixed order, without hidden files and other clutter."""
-    for parent, folders, files in os.walk(folder, onerror=_raise, followlinks=True):
-        here = Path(parent).resolve()
-        # A link to a folder above would never end.
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not _is_clutter(name) and not here.is_relative_to((here / name).resolve())
-        )
-        files.sort()
-        yield from (Path(parent, name) for name in files if is_image_name(name))
-
-
-def is_image_name(name: str) -> bool:
-    return not _is_clutter(name) and name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
-
-
-def _raise(error: OSError) -> None:
-    raise error
-
-
-def subfolders(folder: Path) -> dict[str, Path]:
-    """By name, in Unicode's composed form: macOS spells accents differently from other systems."""
-    found: dict[str, Path] = {}
-    for path in folder.iterdir():
-        if path.is_dir() and not _is_clutter(path.name):
-            name = unicodedata.normalize("NFC", os.fsencode(path.name).decode(errors="replace"))
-            if found.setdefault(name, path) != path:
-                raise ZooError(f"{folder} has two folders named {name!r}; merge them")
-    return dict(sorted(found.items()))
+_MOST_NAMED = 100
 
 
 def read_class_folders(folder: Path, classes: Sequence[str], size: int) -> Split:
-    """The images in `folder`/CLASS, labelled by their position in `classes`."""
+    """A benchmark's images in `folder`/CLASS, labelled by their position in `classes`."""
     present = subfolders(folder)
     for name in sorted(present.keys() ^ set(classes)):
         if name in present:
             raise ZooError(f"class {name!r} is in {folder} but has no training images")
         raise ZooError(f"{folder} has no folder for class {name!r}")
-    files: list[Path] = []
-    labels: list[int] = []
+    labels: dict[Path, int] = {}
     for label, name in enumerate(classes):
-        found = list(image_files(present[name]))
-        if not found:
+        if not (found := list(image_files(present[name]))):
             raise ZooError(f"class {name!r} has no images in {present[name]}")
-        files += found
-        labels += [label] * len(found)
-    images = cached_images(map(stamp, files), len(files), size, lambda: decode_files(files, size))
-    return Split(images, torch.tensor(labels))
+        labels |= dict.fromkeys(found, label)
+    return read_files(folder, labels, size, as_stored=True)
 
 
-def decode_files(files: Sequence[Path], size: int) -> Iterator[np.ndarray]:
+def read_files(folder: Path, labels: dict[Path, int], size: int, *, as_stored: bool) -> Split:
+    """A row for each file in `labels`. Every one that cannot be read is named in one error."""
+    files = list(labels)
+    origin = str(folder.resolve()), as_stored
+    images = cached_images(origin, files, len(files), size, lambda: _decode(files, size, as_stored))
+    return Split(images, torch.tensor(list(labels.values())))
+
+
+def _decode(files: Sequence[Path], size: int, as_stored: bool) -> Iterator[np.ndarray]:
+    def read(file: Path) -> np.ndarray | str:
+        try:
+            return np.ascontiguousarray(read_image(file, size, as_stored=as_stored))
+        except ZooError as error:
+            return str(error)
+
+    errors = []
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         for start in range(0, len(files), _DECODE_AHEAD):
-            chunk = files[start : start + _DECODE_AHEAD]
-            yield from pool.map(lambda file: read_image(file, size), chunk)
+            for result in pool.map(read, files[start : start + _DECODE_AHEAD]):
+                if isinstance(result, str):
+                    errors.append(result)
+                elif not errors:
+                    yield result
+    if len(errors) == 1:
+        raise ZooError(errors[0])
+    if errors:
+        named = listed([error.removeprefix("cannot read ") for error in errors], _MOST_NAMED, " | ")
+        raise ZooError(f"cannot read {len(errors):,} images; mend or remove them: {named}")
+
+
+def listed(items: Sequence[object], most: int = 5, separator: str = ", ") -> str:
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return separator.join(map(str, items[:most])) + more

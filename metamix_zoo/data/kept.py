@@ -1,7 +1,4 @@
-"""What a run on a user's folder keeps of it, so that it can be scored once the folder is gone.
-
-That is its test images, and hashes of the images that it trained on.
-"""
+"""The test images that a run on a user's folder keeps, to be scored once the folder is gone."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from metamix_zoo.data.cache import cached_images, map_pixels, write_pixels
-from metamix_zoo.data.split import Split
+from metamix_zoo.data.cache import map_pixels, scratch_images, write_pixels
+from metamix_zoo.data.split import DIGEST, Split
+from metamix_zoo.data.trained import RECORD, Trained
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import Document, read_document, write_document
 
@@ -22,15 +20,16 @@ _PIXELS, _INDEX = "pixels.uint8", "index.json"
 @dataclass(frozen=True)
 class KeptData:
     test: Split
-    trained: np.ndarray  # digests
+    old_digests: np.ndarray | None = None  # of the training images, for a run without a record
 
     def write(self, run: Path) -> None:
         write_pixels(run / KEPT / _PIXELS, _images([self.test]))
-        index = {
+        index: Document = {
             "shape": [len(self.test), *self.test.images.shape[1:]],
-            "labels": self.test.labels[self.test.rows].tolist(),
-            "trained": self.trained.tobytes().hex(),
+            "labels": self.test.row_labels.tolist(),
         }
+        if self.old_digests is not None:
+            index["trained"] = self.old_digests.tobytes().hex()
         write_document(run / KEPT / _INDEX, index)
 
 
@@ -43,16 +42,25 @@ def read_kept_data(run: Path, data_config: Document) -> KeptData:
     if path.stat().st_size == np.prod(index["shape"]):
         test = Split(map_pixels(path, tuple(index["shape"])), torch.tensor(index["labels"]))
         if test.fingerprint == data_config["test_fingerprint"]:
-            return KeptData(test, np.frombuffer(bytes.fromhex(index["trained"]), "S16"))
+            old = index.get("trained")
+            return KeptData(test, np.frombuffer(bytes.fromhex(old), DIGEST) if old else None)
     raise ZooError(f"{run / KEPT} is damaged, or belongs to another run; copy it again")
+
+
+def read_trained(config: Document, kept: KeptData | None) -> Trained | None:
+    """None for a model of formats 1 to 3 that comes without its run folder."""
+    if RECORD in config:
+        return Trained.from_record(config[RECORD], config["label_names"])
+    if kept and kept.old_digests is not None:
+        return Trained(old_digests=kept.old_digests, old_classes=config["num_classes"])
+    return None
 
 
 def joined(splits: Sequence[Split]) -> Split:
     """One split with the images of all, memory-mapped."""
     labels = torch.cat([split.labels[split.rows] for split in splits])
-    sources = (split.digests.tobytes().hex() for split in splits)
-    size = splits[0].images.shape[2]
-    return Split(cached_images(sources, len(labels), size, lambda: _images(splits)), labels)
+    shape = (len(labels), *splits[0].images.shape[1:])
+    return Split(scratch_images(_images(splits), shape), labels)
 
 
 def _images(splits: Sequence[Split]) -> Iterator[np.ndarray]:

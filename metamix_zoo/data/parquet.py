@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
-from metamix_zoo.data.cache import cached_images, stamp
+from metamix_zoo.data.cache import cached_images
 from metamix_zoo.data.images import read_image
 from metamix_zoo.data.split import Split
 from metamix_zoo.errors import ZooError
@@ -35,8 +35,9 @@ def read_parquet(
                 "class names; is it another data set?"
             ) from error
     all_labels = torch.from_numpy(np.concatenate(labels)).long()
+    origin = str(files[0].absolute()), image_column
     images = cached_images(
-        map(stamp, files), len(all_labels), size, lambda: _decode(files, image_column, size)
+        origin, files, len(all_labels), size, lambda: _decode(files, image_column, size)
     )
     return Split(images, all_labels), names
 
@@ -55,7 +56,7 @@ def _decode(files: Sequence[Path], column: str, size: int) -> Iterator[np.ndarra
         with _opened(file) as shard:
             for batch in shard.iter_batches(256, columns=[column]):
                 for encoded in batch[column].field("bytes").to_pylist():
-                    yield read_image(encoded, size, name=f"an image in {file}")
+                    yield read_image(encoded, size, f"an image in {file}", as_stored=True)
 
 
 @contextmanager

@@ -1,12 +1,22 @@
 """Labelled images in memory or memory-mapped, with an order that does not depend on their files."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from metamix_zoo.files import Document
+
+IDENTITY, DIGEST = "S8", "S16"
+
+
+def with_label(pixels: "hashlib._Hash", label: int) -> bytes:
+    labelled = pixels.copy()
+    labelled.update(label.to_bytes(4, "little"))
+    return labelled.digest()[:16]
 
 
 @dataclass(frozen=True)
@@ -22,19 +32,34 @@ class Split:
     def rows(self) -> Tensor:
         return torch.arange(len(self.labels)) if self.subset is None else self.subset
 
+    @property
+    def row_labels(self) -> np.ndarray:
+        return self.labels[self.rows].numpy()
+
     @cached_property
+    def _hashes(self) -> np.ndarray:
+        images, labels = self.images.numpy(), self.labels.tolist()
+        hashes = []
+        for row in self.rows.tolist():
+            pixels = hashlib.sha256(np.ascontiguousarray(images[row]).data)
+            hashes.append((pixels.digest()[:8], with_label(pixels, labels[row])))
+        return np.array(hashes, dtype=[("identity", IDENTITY), ("digest", DIGEST)])
+
+    @property
+    def identities(self) -> np.ndarray:
+        """A hash of the pixels of each of `rows`: the same for an image under any label."""
+        return self._hashes["identity"]
+
+    @property
     def digests(self) -> np.ndarray:
         """A hash of the pixels and the label of each of `rows`."""
-        images, labels = self.images.numpy(), self.labels.tolist()
-        digests = [
-            hashlib.sha256(images[row].tobytes() + labels[row].to_bytes(4, "little")).digest()[:16]
-            for row in self.rows.tolist()
-        ]
-        return np.array(digests, dtype="S16")
+        return self._hashes["digest"]
 
-    def without(self, digests: np.ndarray) -> "Split":
-        kept = torch.from_numpy(~np.isin(self.digests, digests))
-        return self if kept.all() else Split(self.images, self.labels, self.rows[kept])
+    def where(self, kept: np.ndarray) -> "Split":
+        """Those of `rows` that a mask keeps, without hashing them again."""
+        part = Split(self.images, self.labels, self.rows[torch.from_numpy(kept)])
+        vars(part)["_hashes"] = self._hashes[kept]
+        return part
 
     @cached_property
     def order(self) -> Tensor:
@@ -56,6 +81,8 @@ class Dataset:
     classes: tuple[str, ...]
     train: Split
     test: Split
+    notes: tuple[str, ...] = ()  # lines to show before training: what was found and left out
+    record: Document = field(default_factory=dict)  # entries for a run's config.json
 
 
 @dataclass(frozen=True)

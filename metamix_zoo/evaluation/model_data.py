@@ -3,9 +3,11 @@
 from pathlib import Path
 
 from metamix_zoo.data.datasets import load_dataset
-from metamix_zoo.data.kept import has_kept_data, read_kept_data
+from metamix_zoo.data.kept import KeptData, has_kept_data, read_kept_data, read_trained
+from metamix_zoo.data.migration import old_dataset
 from metamix_zoo.data.own import read_own_folder
 from metamix_zoo.data.split import Dataset, Split
+from metamix_zoo.data.trained import Trained
 from metamix_zoo.errors import ZooError, unknown
 from metamix_zoo.recipe.schema import OWN_DATA
 from metamix_zoo.zoo.model import ZooModel
@@ -14,7 +16,7 @@ from metamix_zoo.zoo.model import ZooModel
 def training_data(model: ZooModel, data_dir: Path | str | None) -> Dataset:
     """The very data that the model was trained on."""
     data = model.recipe.data
-    dataset = load_dataset(data.name, data_dir, data.size)
+    dataset = old_dataset(model.config, data_dir) or load_dataset(data.name, data_dir, data.size)
     if dataset.train.fingerprint != model.config["data"]["train_fingerprint"]:
         raise ZooError(
             f"{model.name} was trained on other images than these; pass its own with --data-dir"
@@ -22,26 +24,48 @@ def training_data(model: ZooModel, data_dir: Path | str | None) -> Dataset:
     return dataset
 
 
+def kept_data(model: ZooModel) -> KeptData | None:
+    if model.folder and has_kept_data(model.folder):
+        return read_kept_data(model.folder, model.config["data"])
+    return None
+
+
 def scoring_data(model: ZooModel, data_dir: Path | str | None) -> Dataset:
     """Data whose test split has the model's class ids and none of its training images."""
-    data, classes = model.recipe.data, tuple(model.class_names)
+    data = model.recipe.data
     if data.name != OWN_DATA:
         return load_dataset(data.name, data_dir, data.size)
-    kept = None
-    if model.folder and has_kept_data(model.folder):
-        kept = read_kept_data(model.folder, model.config["data"])
-    if data_dir is None:
-        if kept is None:
-            raise ZooError("this model keeps no test images; pass class folders with --data-dir")
-        test = kept.test
-    else:
-        folder = read_own_folder(data_dir, data.size, classes)
-        if len(folder.classes) > len(classes):
-            raise unknown("class", folder.classes[len(classes)], classes)
-        if kept is None:
-            test = folder.test or folder.as_dataset().test
-        else:
-            test = (folder.test or folder.images).without(kept.trained)
-        if not len(test):
-            raise ZooError(f"the model trained on every image in {data_dir}, so none can test it")
-    return Dataset(OWN_DATA, classes, Split(test.images[:0], test.labels[:0]), test)
+    kept = kept_data(model)
+    trained = read_trained(model.config, kept)
+    if data_dir is not None:
+        return _unseen_in_folder(model, data_dir, trained)
+    if kept is None:
+        raise ZooError("this model keeps no test images; pass class folders with --data-dir")
+    # An old run may have trained on one of its test images under another label.
+    return _test_only(model, (trained or Trained()).unseen(kept.test))
+
+
+def _unseen_in_folder(model: ZooModel, path: Path | str, trained: Trained | None) -> Dataset:
+    if trained is None and (original := old_dataset(model.config, path)):
+        return _test_only(model, Trained.of(original.train).unseen(original.test))
+    classes = model.class_names
+    folder = read_own_folder(path, model.recipe.data.size, classes, "score")
+    if len(folder.classes) > len(classes):
+        raise unknown("class", folder.classes[len(classes)], classes)
+    if trained is None and not folder.layout.test:
+        raise ZooError(
+            f"this model does not record which images it trained on, so {path} may have some; "
+            "score the run folder that it came from, or move images that it never saw into "
+            f"{Path(path, 'test', 'CLASS')}"
+        )
+    test = (trained or Trained()).unseen(folder.images, folder.stored_images)
+    if not len(test):
+        raise ZooError(f"the model trained on every image in {path}, so none can test it")
+    seen = len(folder.images) - len(test)
+    notes = [f"Left out: images that the model trained on ({seen:,})"] if seen else []
+    return _test_only(model, test, folder.describe(None, test, *notes))
+
+
+def _test_only(model: ZooModel, test: Split, notes: tuple[str, ...] = ()) -> Dataset:
+    nothing = Split(test.images[:0], test.labels[:0])
+    return Dataset(OWN_DATA, tuple(model.class_names), nothing, test, notes)

@@ -40,7 +40,8 @@ def extend(
 ) -> ExtendResult:
     """Learn the class folders in `folder` on top of `run`, as a new run in `out`.
 
-    `run` is never changed. Its class ids stay, and a class that it knows gets more examples. For
+    `run` is never changed. Its class ids stay, and a class that it knows gets more examples. An
+    image that it has met stays in its split, and takes the label that `folder` gives it. For
     a zoo model, which has no replay buffer, one is rebuilt from its data set in `data_dir`.
     The same call resumes a paused extension.
     """
@@ -49,7 +50,7 @@ def extend(
     before, out = create_model(run), Path(out).expanduser()
     if before.folder and out.resolve().is_relative_to(before.folder.resolve()):
         raise ZooError(f"{out} is part of the run to extend, which stays as it is; choose another")
-    plan = plan_extension(before, folder, overrides or {}, data_dir, options.device)
+    plan = plan_extension(before, folder, out, overrides or {}, data_dir, options.device)
     result = carry_out(plan, out, options)
     comparison = None
     if result.finished:

@@ -5,12 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from metamix_zoo.data.kept import KeptData, joined
-from metamix_zoo.data.own import read_own_folder
-from metamix_zoo.data.split import Dataset
+from metamix_zoo.data.extension import extended_data
+from metamix_zoo.data.kept import KeptData
+from metamix_zoo.data.migration import old_run_dataset
 from metamix_zoo.data.tasks import classes_in
 from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.metrics import Matrix
@@ -45,6 +44,7 @@ _FOR_FOLDERS = ("train.min_task_steps", "train.head_lr_factor", "learner.recalib
 def plan_extension(
     model: ZooModel,
     folder: Path | str,
+    out: Path,
     overrides: Mapping[str, Any],
     data_dir: Path | str | None,
     device: torch.device,
@@ -53,27 +53,23 @@ def plan_extension(
         if key.startswith(_INHERITED):
             raise ZooError(f"{key} comes from the earlier run and cannot change in an extension")
     inheritance = Inheritance(model, data_dir)
-    earlier = inheritance.kept
-    new = read_own_folder(folder, model.recipe.data.size, model.class_names).as_dataset()
-    # An image stays on the side where it first was, even if this folder has it again.
-    train = new.train.without(earlier.test.digests)
-    new_test = new.test.without(np.concatenate([earlier.test.digests, earlier.trained]))
-    if not len(train):
-        raise ZooError(f"{folder} has only images that the earlier run is tested on")
-    dataset = Dataset(OWN_DATA, new.classes, train, joined([earlier.test, new_test]))
-
+    dataset, corrections = old_run_dataset(out, folder), None
+    if dataset is None:
+        dataset, corrections = extended_data(
+            folder, model.class_names, inheritance.test, inheritance.trained
+        )
     learned = set(classes_in(model.tasks))
-    added = sorted(set(train.labels[train.rows].tolist()) - learned)
+    added = sorted(set(dataset.train.row_labels.tolist()) - learned)
     tasks = [*model.tasks, added] if added else model.tasks
     recipe = _recipe(model, [[dataset.classes[c] for c in task] for task in tasks], overrides)
     curriculum = Curriculum(recipe, dataset, extends=True)
     origin = {"name": model.name, "sha256": model.header["sha256"], "overrides": dict(overrides)}
     return Plan(
         recipe,
-        make_config(recipe, dataset, tasks) | {"extends": origin},
+        make_config(recipe, dataset, tasks) | dataset.record | {"extends": origin},
         curriculum,
-        partial(inheritance.grown_state, recipe, len(dataset.classes), device),
-        KeptData(dataset.test, np.union1d(earlier.trained, train.digests)),
+        partial(inheritance.grown_state, recipe, len(dataset.classes), corrections, device),
+        KeptData(dataset.test),
         _earlier_rows(model, curriculum.first_task),
     )
 

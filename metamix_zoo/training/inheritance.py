@@ -5,11 +5,14 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from metamix_zoo.data.kept import KeptData, has_kept_data, read_kept_data
+from metamix_zoo.data.extension import Corrections
+from metamix_zoo.data.kept import read_trained
 from metamix_zoo.data.split import Selection
+from metamix_zoo.data.trained import RECORD, Trained
 from metamix_zoo.devices import pick_precision
 from metamix_zoo.errors import ZooError
-from metamix_zoo.evaluation.model_data import training_data
+from metamix_zoo.evaluation.model_data import kept_data, training_data
+from metamix_zoo.learners.base import Learner
 from metamix_zoo.randomness import Random
 from metamix_zoo.recipe.schema import OWN_DATA, Recipe
 from metamix_zoo.training.curriculum import Curriculum
@@ -26,8 +29,9 @@ class Inheritance:
         steps, total = model.header["steps"], model.header["total_steps"]
         if steps < total:
             raise ZooError(f"the run is unfinished (step {steps:,} of {total:,}); finish it first")
-        if self.state_file.is_file() and has_kept_data(model.folder):
-            self.kept = read_kept_data(model.folder, model.config["data"])
+        kept = kept_data(model) if self.state_file.is_file() else None
+        if kept and (trained := read_trained(model.config, kept)):
+            self.test, self.trained = kept.test, trained
             return
         own = model.recipe.data.name == OWN_DATA
         if own and (data_dir is None or "extends" in model.config):
@@ -37,9 +41,19 @@ class Inheritance:
                 f"its classes; extend the whole run folder that it came from{remedy}"
             )
         self.dataset = training_data(model, data_dir)
-        self.kept = KeptData(self.dataset.test, self.dataset.train.digests)
+        self.test, self.trained = self.dataset.test, Trained.of(self.dataset.train)
+        if own and RECORD not in model.config:  # it read its images without their colour profiles
+            self.trained = Trained(
+                old_digests=self.dataset.train.digests, old_classes=model.num_classes
+            )
 
-    def grown_state(self, recipe: Recipe, num_classes: int, device: torch.device) -> TrainingStep:
+    def grown_state(
+        self,
+        recipe: Recipe,
+        num_classes: int,
+        corrections: Corrections | None,
+        device: torch.device,
+    ) -> TrainingStep:
         """The earlier state, with zeros for the new classes wherever it has something per class."""
         step = new_step(recipe, num_classes)
         earlier = self._earlier_state(device)
@@ -47,6 +61,8 @@ class Inheritance:
             if name != "key":  # which follows the new run's seed
                 tensor.zero_()[tuple(map(slice, earlier[name].shape))] = earlier[name]
         step.learner.classes_added(self.model.num_classes)
+        if corrections:
+            _correct(step.learner, corrections)
         return step
 
     def _earlier_state(self, device: torch.device) -> dict[str, Tensor]:
@@ -74,3 +90,20 @@ class Inheritance:
         step.learner.rebuild(trained, offered, Random.from_seed(recipe.train.seed).fork("rebuild"))
         step.count.fill_(model.header["steps"])
         return step.cpu()
+
+
+def _correct(learner: Learner, corrections: Corrections) -> None:
+    """Take older labels out of what the learner remembers, so that replay does not teach them."""
+    buffer = learner.buffer
+    labels = buffer.filled("labels")
+    newer = corrections.labels_for(buffer.filled("images"), labels)
+    slots = (newer != labels).nonzero()[:, 0]
+    if (logits := getattr(buffer, "logits", None)) is not None:
+        lowest, highest = logits[slots].aminmax(dim=1)
+        logits[slots, labels[slots]], logits[slots, newer[slots]] = lowest, highest
+    labels.copy_(newer)
+    # One image cannot be taken out of a mean, but a class that is given whole can start again.
+    if (statistics := getattr(learner, "statistics", None)) is not None and corrections.restated:
+        before = statistics.counts.sum().clamp(min=1)
+        statistics.counts[corrections.restated] = 0
+        statistics.scatter *= statistics.counts.sum() / before

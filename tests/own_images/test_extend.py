@@ -6,6 +6,7 @@ import torch
 from own_folders import DATA, small, snapshot, write_classes
 
 from metamix_zoo import ZooError, create_model, evaluate, extend, train
+from metamix_zoo.data.kept import read_trained
 from metamix_zoo.recipe.parts import parts
 from metamix_zoo.zoo.tensor_file import read_tensors
 
@@ -63,7 +64,8 @@ def test_a_known_class_gets_more_examples_and_no_second_id(first_run, tmp_path):
     assert len(third.history["accuracy_matrix"]["class_il"]) == 2
     # Half of the rings were in the first folder too; none may have changed sides.
     kept = json.loads((third.folder / "test_images/index.json").read_text())
-    assert len(kept["labels"]) + len(kept["trained"]) // 32 == 20 + 20 + 20
+    trained = read_trained(create_model(third.folder).config, None)
+    assert len(kept["labels"]) + len(trained.identities) + len(trained.old_digests) == 20 + 20 + 20
 
 
 def test_new_classes_are_learned_and_old_ones_kept(first_run, tmp_path, cli):
