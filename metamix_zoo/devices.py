@@ -1,6 +1,12 @@
 """Choosing a device and a precision, and describing them for results files."""
 
+import logging
 import platform
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 
@@ -10,16 +16,39 @@ from metamix_zoo.files import Document
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
+    """`auto` is a GPU if there is one that works. A GPU asked for by name is never the CPU."""
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    kind, _, number = str(name).partition(":")
-    if kind not in ("cpu", "cuda") or not (number or "0").isdecimal():
+        if not torch.cuda.device_count():
+            return torch.device("cpu")
+        if problem := _gpu_problem("cuda"):
+            logging.getLogger(__name__).warning("Using the CPU, since %s", problem)
+        return torch.device("cpu" if problem else "cuda")
+    if not re.fullmatch(r"(cpu|cuda)(:(0|[1-9][0-9]*))?", str(name)):
         raise ZooError(f"unknown device {str(name)!r}; use auto, cpu, cuda or cuda:N")
-    if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
+    kind, _, number = str(name).partition(":")
+    if kind == "cpu":
+        return torch.device("cpu")
+    if int(number or 0) >= torch.cuda.device_count():
         raise ZooError(f"there is no device {name}: torch sees {torch.cuda.device_count()} GPUs")
-    if kind == "cuda" and number:  # streams and graphs belong to the current device
+    if problem := _gpu_problem(str(name)):
+        raise ZooError(problem)
+    if number:  # streams and graphs belong to the current device
         torch.cuda.set_device(int(number))
     return torch.device(name)
+
+
+def _gpu_problem(name: str) -> str | None:
+    """torch counts cards that it has no kernels or no driver for, so run one kernel."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # pages of them, on the same cause
+            torch.ones(1, device=name).item()
+    except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+        cause = re.split(r"\n|\. ", str(error).strip())[0]
+        problem = f"torch {torch.__version__} cannot use the GPU ({cause})"
+        if "driver" in cause or "kernel image" in cause:
+            problem += "; install a build of torch for this card and driver, from pytorch.org"
+        return problem
+    return None
 
 
 def pick_precision(name: str, device: torch.device) -> torch.dtype:
@@ -31,6 +60,37 @@ def pick_precision(name: str, device: torch.device) -> torch.dtype:
     else:
         native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     return torch.bfloat16 if native else torch.float32
+
+
+@contextmanager
+def exact_float32(device: torch.device, *, tune: bool = False) -> Iterator[None]:
+    """Inside, float32 is not computed in TF32 or bfloat16, whatever the caller has set.
+
+    With `tune`, cuDNN times its algorithms on each new shape, unless it is to be deterministic.
+    """
+    backends: Any = torch.backends
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    with ExitStack() as restore:
+
+        def change(owner: Any, value: str | bool, setting: str = "fp32_precision") -> None:
+            restore.callback(setattr, owner, setting, getattr(owner, setting))
+            setattr(owner, setting, value)
+
+        # An operation with no precision of its own reports its parent's, so clear those first.
+        change(backends, "none")
+        change(cudnn, "none")
+        for operation in (backends.cuda.matmul, mkldnn.matmul, mkldnn.conv, mkldnn.rnn):
+            change(operation, "ieee")
+        # torch raises where this older switch contradicts the newer ones.
+        restore.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        torch.set_float32_matmul_precision("highest")
+        if device.type == "cuda":
+            change(cudnn, tune and not cudnn.deterministic, "benchmark")
+            # The initial state of these two cannot be put back, but it follows their parent.
+            for level in (cudnn, cudnn.conv, cudnn.rnn):
+                if level.fp32_precision != "ieee":
+                    change(level, "ieee")
+        yield
 
 
 def describe_hardware(device: torch.device, precision: torch.dtype) -> Document:
