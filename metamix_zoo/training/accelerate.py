@@ -1,21 +1,20 @@
 """Compiling the step and replaying it as a CUDA graph, with eager execution to fall back on."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from metamix_zoo.models.fused_norm import introduce_to_compiler
 from metamix_zoo.randomness import label_salt
+from metamix_zoo.training.parity import Step, check_against_eager, preserved_state
 from metamix_zoo.training.step import TrainingStep
 
-Step = Callable[[Tensor, Tensor], None]
-
 _WARM_UP_STEPS = 3
-# The generated kernels are all small, so tuning them takes longer than it saves.
-_QUICK_COMPILE: dict[str, Any] = {
+_INDUCTOR_OPTIONS: dict[str, Any] = {
+    "fallback_random": True,  # a part that uses torch's generator draws what it draws eagerly
+    # The generated kernels are all small, so tuning them takes longer than it saves.
     "loop_ordering_after_fusion": False,
     "triton.autotune_pointwise": False,
     "triton.coalesce_tiling_analysis": False,
@@ -25,8 +24,7 @@ _QUICK_COMPILE: dict[str, Any] = {
 def compile_step(step: TrainingStep, backend: str = "inductor") -> Step:
     """One graph for the whole step: augmentation, backward passes, optimiser and buffer."""
     torch.compiler.assume_constant_result(label_salt)
-    introduce_to_compiler()
-    options = _QUICK_COMPILE if backend == "inductor" else None
+    options = _INDUCTOR_OPTIONS if backend == "inductor" else None
     compiled = torch.compile(step, fullgraph=True, dynamic=False, backend=backend, options=options)
 
     def run(images: Tensor, labels: Tensor) -> None:
@@ -66,24 +64,27 @@ def accelerate(
     *,
     compile: bool = True,
 ) -> Step:
-    """The fastest form of `step` that works on this example batch. Its state is left unchanged."""
+    """The fastest form of `step` that does what `step` does. Its state is left unchanged.
+
+    Call it once the task has begun, so that the comparison sees the task's classes and whitening.
+    """
+
+    def attempt(build: Callable[[], Step], failure: str) -> Step | None:
+        try:
+            with preserved_state(step, images.device):
+                candidate = build()
+                candidate(images, labels)
+            check_against_eager(candidate, step, images, labels)
+        except Exception as error:  # compilers and drivers fail in ways that cannot be listed
+            warn(f"{failure} ({type(error).__name__}: {str(error).strip().partition(chr(10))[0]})")
+            return None
+        return candidate
+
     fastest: Step = step
     if compile:
-        with _attempt(step, "compiling the step failed, so it runs eagerly", warn):
-            compiled = compile_step(step)
-            compiled(images, labels)
-            fastest = compiled
+        failure = "compiling the step failed, so it runs eagerly"
+        fastest = attempt(partial(compile_step, step), failure) or fastest
     if images.is_cuda:
-        with _attempt(step, "capturing a CUDA graph failed, so the step runs without", warn):
-            fastest = CapturedStep(fastest, images, labels)
+        failure = "capturing a CUDA graph failed, so the step runs without"
+        fastest = attempt(partial(CapturedStep, fastest, images, labels), failure) or fastest
     return fastest
-
-
-@contextmanager
-def _attempt(step: TrainingStep, failure: str, warn: Callable[[str], None]) -> Iterator[None]:
-    before = {name: tensor.clone() for name, tensor in step.state_dict().items()}
-    try:
-        yield
-    except Exception as error:  # compilers and drivers fail in ways that cannot be listed
-        warn(f"{failure} ({type(error).__name__}: {str(error).strip().partition(chr(10))[0]})")
-    step.load_state_dict(before)
