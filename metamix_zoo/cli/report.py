@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from metamix_zoo.cli.options import Overwrite
 from metamix_zoo.progress import Reporter
 from metamix_zoo.text import printable
 
@@ -15,9 +16,10 @@ def report(
         Argument(metavar="RUN...", help="Runs, folders of runs, zoo names or results files."),
     ],
     out: Annotated[Path, Option(help="The folder for the page and the tables.")] = Path("report"),
+    overwrite: Overwrite = False,
 ) -> None:
     """Compare runs: an HTML page, and Markdown, CSV and LaTeX tables."""
     from metamix_zoo.report.write import write_report
 
-    page = write_report(sources, out, Reporter().say)
+    page = write_report(sources, out, Reporter().say, overwrite=overwrite)
     print(printable(f"The report is {page}; its tables are beside it"))

@@ -7,7 +7,7 @@ from huggingface_hub import EvalResult, ModelCardData
 
 from metamix_zoo.corruptions.names import select
 from metamix_zoo.data.sources import SOURCES
-from metamix_zoo.evaluation.results import file_name
+from metamix_zoo.evaluation.results import file_name, is_own_test_score
 from metamix_zoo.evaluation.tables import SCENARIO_TITLES, percent
 from metamix_zoo.files import Document
 from metamix_zoo.markdown import bullets, code_block, plain, table
@@ -24,6 +24,7 @@ def hub_card(release: Release, repo: str) -> str:
     sections = [
         f"---\n{_metadata(release, repo).to_yaml()}\n---",
         f"# {plain(recipe.name)}",
+        *_unfinished(release),
         f"An image classifier that learned {sum(map(len, names))} classes in {len(names)} tasks, "
         "trained with metamix-zoo. Its name is AUGMENTATION\\_LEARNER\\_DATA.PROTOCOL.",
         "## Use",
@@ -51,6 +52,7 @@ def hub_card(release: Release, repo: str) -> str:
 
 def _metadata(release: Release, repo: str) -> ModelCardData:
     recipe = release.model.recipe
+    unfinished, notes = _unfinished(release), " ".join(caveats(recipe))
     source = SOURCES.get(recipe.data.name)
     figures = [
         EvalResult(
@@ -60,10 +62,12 @@ def _metadata(release: Release, repo: str) -> ModelCardData:
             dataset_split=results["data"]["split"],
             dataset_config=file_name(results).removesuffix(".json"),
             metric_type="accuracy",
-            metric_name=f"{kind} {title} accuracy ({' '.join(caveats(recipe))})",
+            metric_name=f"{kind} {title} accuracy on {_images(results)}. {notes}",
             metric_value=round(float(results[kind][scenario]), 2),
         )
         for results in release.results.values()
+        # Leaderboards read this without the card's warnings.
+        if not unfinished and not _is_other_test(results)
         for kind in ("clean", "robust")
         for scenario, title in SCENARIO_TITLES.items()
         if results[kind]
@@ -72,7 +76,11 @@ def _metadata(release: Release, repo: str) -> ModelCardData:
         model_name=repo.partition("/")[2],
         library_name="metamix-zoo",
         pipeline_tag="image-classification",
-        tags=["continual-learning", "corruption-robustness"],
+        tags=[
+            "continual-learning",
+            "corruption-robustness",
+            *(["unfinished"] if unfinished else []),
+        ],
         datasets=[source.repo] if source else None,
         base_model=recipe.model.pretrained or None,
         eval_results=figures or None,
@@ -85,7 +93,7 @@ def _results(release: Release) -> str:
     rows = [
         [
             plain(name),
-            f"{results['data']['images']:,} {results['data']['split']}",
+            _images(results),
             _corruptions(results),
             *(
                 " / ".join(percent(results[kind] and results[kind][s]) for s in SCENARIO_TITLES)
@@ -102,6 +110,22 @@ def _results(release: Release) -> str:
     return f"{about} {plain(' '.join(caveats(release.model.recipe)))}\n\n{figures}"
 
 
+def _is_other_test(results: Document) -> bool:
+    return results["data"]["split"] != "validation" and not is_own_test_score(results)
+
+
+def _images(results: Document) -> str:
+    data = results["data"]
+    if _is_other_test(results):
+        return f"{data['images']:,} images, not the model's own test set and tasks"
+    return f"{'a sample of ' * bool(data['limit'])}{data['images']:,} {data['split']} images"
+
+
+def _unfinished(release: Release) -> list[str]:
+    steps, total = (release.model.header[key] for key in ("steps", "total_steps"))
+    return [f"**Unfinished: step {steps:,} of {total:,}.**"] if steps < total else []
+
+
 def _corruptions(results: Document) -> str:
     if not results["robust"]:
         return "none"
@@ -115,13 +139,20 @@ def _commands(release: Release) -> list[str]:
     if extension := release.model.config.get("extends"):
         train = ["metamix-zoo extend EARLIER_RUN IMAGE_FOLDER --out run"]
         train += as_options(extension["overrides"])
+    elif (changes := changed_settings(recipe)) is None:
+        train = ["metamix-zoo train RECIPE_BELOW.toml --plugin PLUGIN --out run"]
     else:
         train = [f"metamix-zoo train {recipe.name} --seed {recipe.train.seed} --out run"]
-        train += ["--data-dir IMAGE_FOLDER"] if recipe.data.name == OWN_DATA else []
-        train += as_options(changed_settings(recipe) or {})
+        train += as_options(changes)
+    if recipe.data.name == OWN_DATA and not extension:
+        train.append("--data-dir IMAGE_FOLDER")
     if header["steps"] < header["total_steps"]:
         train.append(f"--max-steps {header['steps']}")
-    evaluations = [_eval_command(results) for results in release.results.values()]
+    evaluations = [
+        _eval_command(results)
+        for results in release.results.values()
+        if not _is_other_test(results)
+    ]
     return [" ".join(train), *dict.fromkeys(evaluations)]
 
 
@@ -138,13 +169,15 @@ def _eval_command(results: Document) -> str:
         words.append(f"--limit {data['limit']}")
     if used["seed"]:
         words.append(f"--seed {used['seed']}")
+    if "precision" in results.get("custom", ()):
+        words.append(f"--precision {results['hardware']['precision']}")
     if used["source"] == "released":
         words.append("--released-dir CIFAR_C_FOLDER")
     return " ".join(words)
 
 
 def _limits(release: Release) -> list[str]:
-    recipe, header = release.model.recipe, release.model.header
+    recipe = release.model.recipe
     size = recipe.data.size
     limits = [
         f"This is one run, of seed {recipe.train.seed}; its figures have no spread.",
@@ -153,10 +186,8 @@ def _limits(release: Release) -> list[str]:
         "Robust accuracy is to synthetic corruptions, not to adversarial attacks. Generated "
         "corruptions do not give the same scores as the released CIFAR-C arrays.",
     ]
-    if header["steps"] < header["total_steps"]:
-        limits.insert(0, f"Unfinished: step {header['steps']:,} of {header['total_steps']:,}.")
     if recipe.data.name == OWN_DATA:
         limits.append("The training images are the publisher's own and are not included.")
     if extension := release.model.config.get("extends"):
-        limits.append(f"It extends {plain(extension['name'])} (sha256 {extension['sha256'][:12]}).")
+        limits.append(f"It extends the model whose sha256 begins {extension['sha256'][:12]}.")
     return limits

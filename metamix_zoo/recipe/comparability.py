@@ -6,7 +6,22 @@ from metamix_zoo.recipe.compose import load_recipe
 from metamix_zoo.recipe.flat import differences, flatten
 from metamix_zoo.recipe.schema import Recipe
 
-_NOT_COMPARABLE = "figures are not comparable with published ones."
+_PAPER_DATA = ("cifar10", "cifar100")
+_PAPER_BUFFERS = (500, 3000)
+_SHORT_EPOCHS = 10
+_PROTOCOL_SETTINGS = ("data.", "model.", "train.epochs", "train.min_task_steps", "learner.buffer_")
+_COMPARABLE = {
+    "paper": "Trained by the paper's protocol.",
+    "short": "Trained from scratch with the paper's network and tasks, no outside data and fewer "
+    "epochs, so figures count against the paper's.",
+}
+# What a part has that none of the paper's had.
+_ADVANTAGES = {
+    "plus": "The learner plus keeps class statistics beside its buffer.",
+    "joint": "The learner joint sees all tasks at once: it is an upper bound.",
+    "widemix": "The augmentation widemix uses wider operations than the paper's nine, which "
+    "resemble the test corruptions more.",
+}
 
 
 def changed_settings(recipe: Recipe) -> Document | None:
@@ -20,17 +35,37 @@ def changed_settings(recipe: Recipe) -> Document | None:
 
 def is_comparable(recipe: Recipe) -> bool:
     """With the paper's figures."""
-    return (
-        not recipe.model.pretrained and recipe.protocol == "paper" and not changed_settings(recipe)
-    )
+    return _why_not_comparable(recipe) is None
 
 
 def caveats(recipe: Recipe) -> list[str]:
     """The sentences that must stand beside every figure of this recipe."""
     if recipe.data.name == "synthetic":
         return ["Synthetic data: these figures say nothing about real images."]
+    if reason := _why_not_comparable(recipe):
+        lines = [f"{reason}, figures are not comparable with published ones."]
+    else:
+        lines = [
+            _COMPARABLE[recipe.protocol],
+            "The paper's corrupted images were the released ones.",
+        ]
+    settings = flatten(recipe.to_document())
+    parts = settings["learner.name"], settings["augmentation.name"]
+    return lines + [_ADVANTAGES[name] for name in parts if name in _ADVANTAGES]
+
+
+def _why_not_comparable(recipe: Recipe) -> str | None:
     if recipe.model.pretrained:
-        return [f"With a pretrained backbone ({recipe.model.pretrained}), {_NOT_COMPARABLE}"]
-    if not is_comparable(recipe):
-        return [f"Outside the paper's protocol, {_NOT_COMPARABLE}"]
-    return ["The paper's protocol."]
+        return f"With a pretrained backbone ({recipe.model.pretrained})"
+    if recipe.data.name == "miniimagenet":
+        return "As this miniImageNet is of unknown origin and differs from Vinyals et al.'s"
+    if recipe.data.name not in _PAPER_DATA or recipe.protocol not in _COMPARABLE:
+        return "Outside the paper's data and protocol"
+    if (changes := changed_settings(recipe)) is None:
+        return "Until a plug-in's settings are checked (load it with --plugin)"
+    if changes.get("learner.buffer_size") in _PAPER_BUFFERS:
+        del changes["learner.buffer_size"]
+    if recipe.protocol == "short" and recipe.train.epochs <= _SHORT_EPOCHS:
+        changes.pop("train.epochs", None)
+    keys = [key for key in changes if key.startswith(_PROTOCOL_SETTINGS)]
+    return f"With {', '.join(keys)} changed" if keys else None

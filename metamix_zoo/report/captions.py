@@ -14,7 +14,13 @@ def heading(group: Group) -> str:
     found = group.conditions
     if found.protocol is None:
         return f"{found.data}, models from elsewhere"
-    return f"{found.data}, .{found.protocol} protocol, buffer {found.buffer_size}"
+    words = [found.data, f".{found.protocol} protocol", f"buffer {found.buffer_size}"]
+    marks = {
+        "held-out images": found.split == "validation",
+        "not the test score": found.other_test,
+        "unfinished": found.unfinished,
+    }
+    return ", ".join([*words, *(mark for mark, holds in marks.items() if holds)])
 
 
 def cautions(group: Group) -> str:
@@ -24,6 +30,8 @@ def cautions(group: Group) -> str:
         lines += caveats(recipe) if recipe else ["How these models were trained is unknown."]
     if found.unfinished:
         lines.append("Unfinished: step {:,} of {:,}.".format(*found.unfinished))
+    if found.other_test:
+        lines.append("These are not the test images and tasks that the models were trained with.")
     if found.limit:
         lines.append(f"Scored on a sample of {found.images:,} images.")
     return " ".join(dict.fromkeys(lines))
@@ -31,7 +39,8 @@ def cautions(group: Group) -> str:
 
 def setup(group: Group) -> str:
     found = group.conditions
-    lines = [f"{found.images:,} {found.split} images (fingerprint {found.fingerprint[:_DIGITS]})."]
+    split = "" if found.other_test else f" {found.split}"
+    lines = [f"{found.images:,}{split} images (fingerprint {found.fingerprint[:_DIGITS]})."]
     if found.corruptions:
         seed = "" if found.corruption_seed is None else f", seed {found.corruption_seed}"
         averaged = averaged_names(found.corruptions)

@@ -49,8 +49,11 @@ def group_results(results: Iterable[Result]) -> tuple[list[Group], list[str]]:
     pools: dict[Conditions, dict[str, dict[int | None, Result]]] = defaultdict(dict)
     repeats = []
     for result in results:
-        # Without a recipe nothing says that two models of one name are alike.
-        identity = json.dumps(result.settings or result.document, sort_keys=True)
+        # Without a recipe, only its id says that two models of one name are the same.
+        model = result.document["model"]
+        identity = json.dumps(
+            result.settings or (model if "id" in model else result.document), sort_keys=True
+        )
         first = pools[result.conditions].setdefault(identity, {}).setdefault(result.seed, result)
         if (first.sha256, first.scores) != (result.sha256, result.scores):
             repeats.append(f"{result.path} repeats the settings and seed of {first.path}")
@@ -82,7 +85,11 @@ def _group(conditions: Conditions, pools: list[list[Result]]) -> Group:
 def _label(result: Result, firsts: Sequence[Result], telling: set[str]) -> str:
     namesakes = [other for other in firsts if other.name == result.name and other is not result]
     if not result.recipe:
-        return f"{result.name} ({result.path})" if namesakes else result.name
+        return (
+            f"{result.name} ({result.document['model'].get('id', result.path)})"
+            if namesakes
+            else result.name
+        )
     shown = {
         key: value
         for key, value in sorted(result.settings.items())
@@ -97,6 +104,7 @@ def _prominence(group: Group) -> tuple[object, ...]:
     return (
         found.data == "synthetic",
         found.unfinished is not None,
+        found.other_test is True,
         found.limit is not None,
         -len(found.corruptions) * len(found.severities),
         found.protocol != "paper",

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from metamix_zoo.corruptions.names import IDENTITY, TEST, VALIDATION
+from metamix_zoo.evaluation.results import is_own_test_score
 from metamix_zoo.evaluation.scoring import SCENARIOS
 from metamix_zoo.files import Document
 from metamix_zoo.recipe.migration import settings_of
 from metamix_zoo.recipe.schema import Recipe
 
 CLEAN, ROBUST = "clean", "robust"
+PARENT = "extends"
 CORRUPTIONS = (*TEST, *VALIDATION, IDENTITY)
 
 
@@ -34,6 +36,7 @@ class Conditions:
     buffer_size: int | None
     train_fingerprint: str | None
     held_out: float | None
+    other_test: bool | None  # not the test images and tasks that the model was trained with
     unfinished: tuple[int, int] | None  # the step, and the total
 
 
@@ -43,7 +46,7 @@ class Result:
     name: str
     recipe: Recipe | None  # None for a model from elsewhere
     seed: int | None
-    settings: Document  # flat, without the seed
+    settings: Document  # flat, without the seed, and with PARENT if the run extends another
     conditions: Conditions
     scores: dict[str, dict[str, float]]  # by scenario: CLEAN, ROBUST and each corruption
     by_severity: dict[str, dict[str, list[float]]]  # by scenario and corruption
@@ -55,13 +58,23 @@ class Result:
         return self.document["model"].get("sha256")
 
     @classmethod
-    def parse(cls, path: Path, results: Document, history: Document | None) -> "Result":
+    def parse(
+        cls,
+        path: Path,
+        results: Document,
+        history: Document | None = None,
+        parent: str | None = None,
+    ) -> "Result":
         """Raises KeyError, TypeError or ValueError if these are not results."""
         model = results["model"]
         recipe = Recipe.from_document(model["recipe"]) if "recipe" in model else None
         settings = settings_of(model.get("recipe", {}))
         seed = settings.pop("train.seed", None)
         conditions = _conditions(results, settings)
+        if parent:
+            settings[PARENT] = parent[:8]
+        if conditions.other_test:
+            history = None  # its accuracies are of the model's own test images
         columns = {CLEAN: results[CLEAN]}
         columns |= {name: results["by_corruption"][name] for name in conditions.corruptions}
         if conditions.corruptions:
@@ -113,5 +126,8 @@ def _conditions(results: Document, settings: Document) -> Conditions:
         buffer_size=settings.get("learner.buffer_size"),
         train_fingerprint=model.get("trained_on", {}).get("train_fingerprint"),
         held_out=settings.get("data.validation"),
+        other_test=(data["split"] != "validation" and not is_own_test_score(results))
+        if settings
+        else None,
         unfinished=progress if progress[0] < progress[1] else None,
     )

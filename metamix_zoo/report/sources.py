@@ -6,7 +6,8 @@ from pathlib import Path
 from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.results import FULL_BENCHMARK
 from metamix_zoo.files import Document, read_document
-from metamix_zoo.report.result import Result
+from metamix_zoo.recipe.schema import OWN_DATA
+from metamix_zoo.report.result import PARENT, Result
 from metamix_zoo.zoo.checkpoint import CONFIG, HISTORY, RESULTS, WEIGHTS
 from metamix_zoo.zoo.hub import HubId, download
 from metamix_zoo.zoo.loading import locate
@@ -37,7 +38,9 @@ class Collection:
         if not self._is_first_visit(folder):
             return True
         is_model = (folder / WEIGHTS).is_file()
-        files = sorted((folder / RESULTS if is_model else folder).glob("*.json"))
+        files = sorted(
+            (folder / RESULTS if is_model else folder).glob("*.json"), key=lambda p: p.stem
+        )
         # Elsewhere than in a run's own results, other programs' JSON is to be expected.
         files = [path for path in files if is_model or _looks_like_results(path)]
         for path in files:
@@ -73,9 +76,11 @@ class Collection:
 
 
 def read_result(path: Path) -> Result:
-    document = read_document(path)
+    document, run = read_document(path), _run_of(path)
     try:
-        return Result.parse(path, document, _history(_run_of(path), document["model"]))
+        model = document["model"]
+        history = _of_this_model(run / HISTORY, model, "recipe", "steps")
+        return Result.parse(path, document, history, _parent(run, model))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ZooError(f"{path} is not a results file of `metamix-zoo eval`") from error
 
@@ -86,9 +91,10 @@ def _run_of(path: Path) -> Path:
 
 
 def _fetch_benchmark(source: HubId) -> Path:
-    """A published model's full results, with the history of the same commit cached beside them."""
-    commit = download(source, HISTORY).parent.name
-    return download(HubId(source.repo, commit), f"{RESULTS}/{FULL_BENCHMARK}")
+    """A published model's full results, with the same commit's other JSON cached beside them."""
+    commit = HubId(source.repo, download(source, HISTORY).parent.name)
+    download(commit, CONFIG)
+    return download(commit, f"{RESULTS}/{FULL_BENCHMARK}")
 
 
 def _looks_like_results(path: Path) -> bool:
@@ -100,11 +106,28 @@ def _looks_like_results(path: Path) -> bool:
     return b'"by_corruption"' in start or (b'"format_version"' in start and b'"model"' in start)
 
 
-def _history(folder: Path, model: Document) -> Document | None:
-    """What training recorded, if it is of this very model."""
+def _of_this_model(path: Path, model: Document, *keys: str) -> Document | None:
+    """The document at `path`, if it agrees with the results' `model` in these keys."""
     try:
-        history = read_document(folder / HISTORY)
+        document = read_document(path)
     except (ZooError, OSError):
-        return None  # the scores stand without their curves
-    same = all(key in model and history.get(key) == model[key] for key in ("recipe", "steps"))
-    return history if same else None
+        return None  # the scores stand without it
+    return (
+        document if all(key in model and document.get(key) == model[key] for key in keys) else None
+    )
+
+
+def _parent(run: Path, model: Document) -> str | None:
+    """The checksum of the model that this one extends."""
+    origin = model if PARENT in model else _of_this_model(run / CONFIG, model, "recipe")
+    if origin is not None:
+        return (origin.get(PARENT) or {}).get("sha256")
+    # Results of format 3 do not say. An extension has its own images, and tasks by class name.
+    data = model.get("recipe", {}).get("data", {})
+    if (
+        data.get("name") == OWN_DATA
+        and isinstance(data["tasks"], list)
+        and isinstance(data["tasks"][0], list)
+    ):
+        return f"?{model['sha256']}"
+    return None

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from metamix_zoo.errors import ZooError
-from metamix_zoo.files import check_writable, write_bytes
+from metamix_zoo.files import write_bytes
+from metamix_zoo.outputs import check_output, starts_with
 from metamix_zoo.report import tables as formats
 from metamix_zoo.report.grouping import group_results
 from metamix_zoo.report.page import PAGE_START, page
@@ -21,7 +21,11 @@ _TABLE_FILES = {
 
 
 def write_report(
-    sources: Sequence[str | Path], out: Path, say: Callable[[str], None] | None = None
+    sources: Sequence[str | Path],
+    out: Path,
+    say: Callable[[str], None] | None = None,
+    *,
+    overwrite: bool = False,
 ) -> Path:
     """Write the page and the tables into the folder `out`, and return the page's path.
 
@@ -29,9 +33,9 @@ def write_report(
     left out and why, and `say` is told the same.
     """
     out = out.expanduser()
-    _check_replaceable(out / PAGE, PAGE_START)
+    check_output(out / PAGE, starts_with(PAGE_START), overwrite)
     for name, (start, _) in _TABLE_FILES.items():
-        _check_replaceable(out / name, start)
+        check_output(out / name, starts_with(start), overwrite)
     found = Collection(sources)
     groups, repeats = group_results(found.results)
     left_out = found.left_out + repeats
@@ -44,9 +48,3 @@ def write_report(
         for line in left_out:
             say(printable(f"Left out: {line}"))
     return out / PAGE
-
-
-def _check_replaceable(path: Path, start: str) -> None:
-    check_writable(path)
-    if path.exists() and not path.read_bytes().startswith(start.encode()):
-        raise ZooError(f"{path} is not from an earlier report; choose another folder with --out")

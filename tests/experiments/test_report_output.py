@@ -193,6 +193,50 @@ def test_in1k_figures_are_marked_in_every_format(edited):
         assert render(make_tables(grouped(results))).count("not comparable with published") == 2
 
 
+@pytest.mark.parametrize(
+    ("name", "changes", "words"),
+    [
+        ("augmix_der_cifar100.paper", {"augmentation.js_weight": 3}, None),
+        ("none_der_cifar100.paper", {"learner.buffer_size": 3000}, None),
+        ("none_der_cifar100.paper", {"learner.buffer_size": 2000}, "buffer_size changed"),
+        ("none_der_cifar100.paper", {"train.epochs": 100}, "train.epochs changed"),
+        ("augmix_der_miniimagenet.paper", {}, "unknown origin"),
+        ("none_der_folder.paper", {}, "Outside the paper's data"),
+    ],
+)
+def test_only_the_papers_conditions_are_called_comparable(edited, name, changes, words):
+    recipe = metamix_zoo.load_recipe(name, changes).to_document()
+    notes = make_tables(grouped(edited({"model/recipe": recipe})))[0].notes
+    assert ("by the paper's protocol" in notes) == (words is None) != ("not comparable" in notes)
+    assert words is None or words in notes
+
+
+def test_a_score_on_other_images_is_not_the_test_score(edited):
+    own, other = make_tables(grouped(edited({"data/fingerprint": "other"}), edited()))[::2]
+    assert "test images (" in own.notes and "not the test" not in own.title + own.notes
+    assert "test images (" not in other.notes and "not the test score" in other.title
+
+
+def test_extensions_are_seeds_only_of_one_parent(edited, tmp_path):
+    extension = {"model/recipe/data/name": "folder", "model/recipe/data/tasks": [["a"], ["b"]]}
+    for seed, parent in enumerate(["a" * 64, "a" * 64, "b" * 64]):
+        results = edited(extension | {"model/sha256": str(seed)}, seed)
+        results["model"].pop("extends", None)  # as 0.3.2 wrote them
+        save(tmp_path / f"old/{seed}/results/test-all.json", results)
+        save(tmp_path / f"alone/{seed}.json", results)
+        config = {"format_version": 3, "recipe": results["model"]["recipe"]}
+        save(tmp_path / f"old/{seed}/config.json", config | {"extends": {"sha256": parent}})
+        results["model"]["extends"] = {"sha256": parent}
+        save(tmp_path / f"new/{seed}.json", results)
+
+    def seeds(folder):
+        (group,), _ = group_results(Collection([tmp_path / folder]).results)
+        return {row.label.partition(" ")[2]: len(row.results) for row in group.rows}
+
+    assert seeds("old") == seeds("new") == {'(extends="aaaaaaaa")': 2, '(extends="bbbbbbbb")': 1}
+    assert list(seeds("alone").values()) == [1, 1, 1]
+
+
 def test_curves_pool_the_seeds(edited):
     matrices = [[[90], [50, 80], [60, 20, 70]], [[70], [50, 60], [40, 40, 70]]]
     histories = [{"accuracy_matrix": {"class_il": matrix}} for matrix in matrices]
@@ -272,11 +316,13 @@ def test_bad_sources_are_refused(refused, finished_run, edited, tmp_path):
     assert not (tmp_path / "report").exists()
 
 
-def test_only_an_earlier_report_is_replaced(refused, edited, tmp_path):
+def test_only_an_earlier_report_is_replaced(cli, refused, edited, tmp_path):
     clean_only = {"corruptions/names": [], "robust": None, "by_corruption": {}}
     source, out = save(tmp_path / "a.json", edited(clean_only)), tmp_path / "out"
     first = write_report([source], out).read_bytes()
     assert write_report([source], out).read_bytes() == first
     (out / "tables.csv").write_text("mine")
-    assert "not from an earlier report" in refused("report", source, "--out", out)
+    assert "--overwrite" in refused("report", source, "--out", out)
     assert (out / "tables.csv").read_text() == "mine"
+    assert cli("report", source, "--out", out, "--overwrite").status == 0
+    assert csv_rows((out / "tables.csv").read_text())[0]["statistic"] == "mean"

@@ -52,6 +52,23 @@ def test_the_published_card_has_the_figures_and_reproduces_them(finished_run, cl
     )
 
 
+def test_the_model_index_has_only_a_finished_runs_own_scores(finished_run):
+    paused = finished_run / "tasks/01"
+    history = json.loads((finished_run / "training.json").read_text())
+    write_document(paused / "training.json", history | {"steps": header_of(paused)["steps"]})
+    for run in (finished_run, paused):
+        results = metamix_zoo.evaluate(run, corruptions="none", limit=12, quiet=True)
+        write_document(run / "results/test-all.json", results)
+    assert len(ModelCard(hub_card(collect(finished_run), "a/b")).data.eval_results) == 2
+    card = ModelCard(hub_card(collect(paused), "a/b"))
+    assert "model-index" not in card.content and "Unfinished: step 4 of 12" in card.text
+
+    scored = finished_run / "results/test-all.json"
+    edit_json(scored, lambda results: results["data"].update(fingerprint="other"))
+    card = ModelCard(hub_card(collect(finished_run), "a/b"))
+    assert "model-index" not in card.content and "not the model's own test set" in card.text
+
+
 def test_class_names_stay_text(finished_run):
     release = collect(finished_run)
     tasks = [ODD_NAMES[:2], ODD_NAMES[2:4], ODD_NAMES[4:]]
