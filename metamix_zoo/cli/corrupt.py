@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from metamix_zoo.cli.options import Corruptions, Quiet, Severities
+from metamix_zoo.cli.options import Corruptions, Overwrite, Quiet, Severities
 from metamix_zoo.corruptions.names import select, select_severities
 from metamix_zoo.errors import ZooError
 from metamix_zoo.text import printable
@@ -18,6 +18,7 @@ def corrupt(
     corruptions: Corruptions = "all",
     severities: Severities = "3",
     seed: int = 0,
+    overwrite: Overwrite = False,
     quiet: Quiet = False,
 ) -> None:
     """Write corrupted copies of a folder of images."""
@@ -28,7 +29,7 @@ def corrupt(
     from metamix_zoo.progress import Reporter
 
     count, unreadable = corrupt_folder(
-        folder.expanduser(), out.expanduser(), names, levels, seed, Reporter(quiet)
+        folder.expanduser(), out.expanduser(), names, levels, seed, Reporter(quiet), overwrite
     )
     for message in unreadable:
         print(f"Error: {printable(message)}", file=sys.stderr)

@@ -25,12 +25,16 @@ def corrupt_folder(
     severities: Sequence[int],
     seed: int,
     reporter: Reporter,
+    overwrite: bool = False,
 ) -> tuple[int, list[str]]:
     """Write `out`/NAME/SEVERITY/PATH as PNG, at each image's own size.
 
     Returns the number of images copied, and a message for each one that could not be read.
     """
-    copies = _plan_copies(folder, out)
+    for name, severity in product(names, severities):
+        if folder.resolve().is_relative_to((out / name / str(severity)).resolve()):
+            raise ZooError(f"the copies would go over {folder} itself; choose another --out")
+    copies = _plan_copies(folder, out, overwrite)
     unreadable = []
     with ThreadPoolExecutor(torch.get_num_threads()) as pool, reporter.bar(len(copies)) as bar:
         for done, (relative, file) in enumerate(copies.items()):
@@ -53,14 +57,19 @@ def corrupt_folder(
     return len(copies) - len(unreadable), unreadable
 
 
-def _plan_copies(folder: Path, out: Path) -> dict[Path, Path]:
+def _plan_copies(folder: Path, out: Path, overwrite: bool) -> dict[Path, Path]:
     """From each copy's relative path to its source."""
     if not folder.is_dir():
         raise ZooError(f"there is no folder {folder}")
     if out.resolve().is_relative_to(folder.resolve()):
         raise ZooError(f"{out} is inside {folder}; choose a folder outside it")
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise ZooError(f"{out} exists and is not an empty folder; choose another with --out")
+    if out.exists() and not out.is_dir():
+        raise ZooError(f"{out} is a file; choose a folder with --out")
+    if out.exists() and any(out.iterdir()) and not overwrite:
+        raise ZooError(
+            f"{out} is not an empty folder; choose another with --out, or write into it with "
+            "--overwrite"
+        )
     copies: dict[Path, Path] = {}
     for file in image_files(folder):
         relative = file.relative_to(folder)
