@@ -55,13 +55,13 @@ class _Reader:
     def read(self, folder: Folder) -> tuple[ClassFolders, ClassFolders]:
         children = folder.children
         splits = _splits(children)
-        if any(map(_is_nested, splits["train"])) and not all(map(self.is_known, children)):
+        if any(map(_is_labelled, splits["train"])) and not all(map(self.is_known, children)):
             return self.read_splits(folder, splits)
         tests = [*splits["test"], *splits["validation"]]
-        if all(child in tests and _is_nested(child) for child in children) and (
-            tests and not any(map(self.is_known, tests))
-        ):
-            return {}, self.classes(self.unwrapped(_only(splits["test"] or tests)), self.known)
+        labelled = [child for child in tests if _is_labelled(child) and not self.is_known(child)]
+        if labelled and len(tests) + len(splits["unlabelled"]) == len(children):
+            test = _only([child for child in splits["test"] if child in labelled] or labelled)
+            return {}, self.classes(self.unwrapped(test), self.known)
         if self.is_wrapper(folder):
             return self.read(children[0])
         if len(children) > 1 and all(map(_has_flat_splits, children)):
@@ -76,7 +76,7 @@ class _Reader:
     def read_splits(
         self, folder: Folder, splits: dict[str, list[Folder]]
     ) -> tuple[ClassFolders, ClassFolders]:
-        train = _only([child for child in splits["train"] if _is_nested(child)])
+        train = _only([child for child in splits["train"] if _is_labelled(child)])
         others = [child for child in folder.children if child is not train]
         if others and not (splits["test"] or splits["validation"] or splits["unlabelled"]):
             raise ZooError(
@@ -131,8 +131,8 @@ class _Reader:
             return False
         inner = _innermost(only).children
         if (
-            self.purpose != "extend"  # where alone a single new class makes sense
-            or not _meaning(only.name)[1]
+            self.purpose != "extend"  # a single new class makes sense only there
+            or _is_generic(only)
             or only.name in (folder.path.resolve().name, only.children[0].name)
             or any(map(self.is_known, inner))
             or any(map(_is_nested, _splits(inner)["train"]))
@@ -159,7 +159,7 @@ class _Reader:
         nested = [child for child in new if _is_nested(child)]
         shared = Counter(key for child in nested for key in _keys(_innermost(child).children))
         repeated = [key for key, count in shared.items() if count > max(1, len(children) / 2)]
-        holders = [c for c in nested if not _meaning(c.name)[1] or _has_splits(_innermost(c))]
+        holders = [c for c in nested if _is_generic(c) or _has_splits(_innermost(c))]
         if len(children) > 1 and (holders or len(repeated) > 1):
             holder = (holders or nested)[0]
             raise ZooError(
@@ -245,7 +245,7 @@ def _splits(folders: list[Folder]) -> dict[str, list[Folder]]:
 
 def _only(splits: list[Folder]) -> Folder:
     """Of folders with one role: `train` rather than `train_old`."""
-    plain = [folder for folder in splits if folder.name.isalpha() and not _meaning(folder.name)[1]]
+    plain = [folder for folder in splits if folder.name.isalpha() and _is_generic(folder)]
     if len(choice := plain or splits) > 1:
         raise ZooError(
             f"{choice[0].path.parent} has {_names(choice)}, and either may be the split to use; "
@@ -257,6 +257,18 @@ def _only(splits: list[Folder]) -> Folder:
 def _is_nested(folder: Folder) -> bool:
     """Whether most of its images are in subfolders, so that any others are strays."""
     return 2 * len(folder.images) < folder.count
+
+
+def _is_labelled(split: Folder) -> bool:
+    """train/cat/ is; train/, train/train/ and train/images/ are not."""
+    inner = _innermost(split).children
+    is_wrapped = len(inner) == 1 and (inner[0].name == split.name or _is_generic(inner[0]))
+    return _is_nested(split) and not is_wrapped
+
+
+def _is_generic(folder: Folder) -> bool:
+    """Whether its name says nothing of what the images show."""
+    return not _meaning(folder.name)[1]
 
 
 def _innermost(folder: Folder) -> Folder:
@@ -273,7 +285,7 @@ def _has_splits(folder: Folder) -> bool:
 def _has_flat_splits(folder: Folder) -> bool:
     splits = _splits(folder.children)
     only_splits = sum(map(len, splits.values())) == len(folder.children)
-    return bool(splits["train"]) and only_splits and not any(map(_is_nested, splits["train"]))
+    return bool(splits["train"]) and only_splits and not any(map(_is_labelled, splits["train"]))
 
 
 def _names(folders: Sequence[Folder]) -> str:

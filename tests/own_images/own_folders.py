@@ -1,6 +1,8 @@
 """Class folders of synthetic shapes."""
 
-from PIL import Image
+import hashlib
+
+from PIL import Image, ImageCms
 
 from metamix_zoo.data.synthetic import synthetic_dataset
 
@@ -28,3 +30,17 @@ def small(tiny, **more):
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def write_tagged_noise(folder, classes, count=6):
+    """The same on any machine. A profile swaps red and blue, so reading it changes every image."""
+    profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    red, blue = profile.index(b"rXYZ"), profile.index(b"bXYZ")
+    profile[red], profile[blue] = profile[blue], profile[red]
+    for name in classes:
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        for number in range(count):
+            noise = hashlib.shake_128(f"{name} {number}".encode()).digest(16 * 16 * 3)
+            image = Image.frombytes("RGB", (16, 16), noise)
+            image.save(folder / name / f"{number}.png", icc_profile=bytes(profile))
+    return folder
