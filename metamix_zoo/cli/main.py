@@ -12,13 +12,13 @@ from metamix_zoo.cli import (
     corrupt,
     demo,
     evaluate,
-    experiments,
     export,
     extend,
     predict,
     recipes,
     report,
     sharing,
+    sweep,
     train,
 )
 from metamix_zoo.errors import ZooError
@@ -32,7 +32,7 @@ app.command("eval")(evaluate.evaluate)
 app.command()(predict.predict)
 app.command()(extend.extend)
 app.command()(corrupt.corrupt)
-app.command()(experiments.sweep)
+app.command()(sweep.sweep)
 app.command()(report.report)
 app.command()(sharing.publish)
 app.command()(sharing.add)

@@ -16,7 +16,8 @@ from typing import Any
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import Document, write_bytes
 from metamix_zoo.sweep.job import DONE, Job
-from metamix_zoo.sweep.pool import run_jobs
+from metamix_zoo.sweep.local import run_jobs
+from metamix_zoo.sweep.status import Status
 from metamix_zoo.training.stopping import StopRequests
 
 _DEFAULTS = {"job_name": "metamix-zoo", "time": 240, "cpus_per_task": 4, "mem": "16G"}
@@ -24,6 +25,28 @@ _OTHER_GPU_OPTIONS = {"gres", "gpus", "gpus_per_task"}
 _WARNING_SECONDS = 90
 _FEWEST_MINUTES = 4  # Slurm may warn a minute earlier than asked
 _MOST_TIMEOUTS = 100
+
+
+def run_on_slurm(
+    jobs: Sequence[Job],
+    sbatch: Document,
+    at_once: int | None,
+    time_limit: float | None,
+    dry_run: bool,
+) -> Status:
+    """Returns once the jobs are submitted. Those already in the queue are left alone."""
+    if find_spec("submitit") is None:
+        raise ZooError("--slurm needs: pip install submitit")
+    if not all(map(shutil.which, ("sbatch", "squeue", "srun"))):
+        raise ZooError("--slurm needs sbatch, squeue and srun on PATH; run it on a login node")
+    # The queue is read first: a job that ends in between is then seen as done, not as missing.
+    ids = _in_queue(jobs)
+    status = Status(jobs)
+    missing = [job for job in status.left if job.name not in ids]
+    if missing and not dry_run:
+        ids |= _submit(missing, sbatch, at_once, time_limit)
+    status.states |= {j.name: f"Slurm job {ids[j.name]}" for j in status.left if j.name in ids}
+    return status
 
 
 @dataclass(frozen=True)
@@ -81,14 +104,7 @@ def sbatch_options(assignments: Sequence[str]) -> Document:
     return options | {"time": int(options["time"])}
 
 
-def check_available() -> None:
-    if find_spec("submitit") is None:
-        raise ZooError("--slurm needs: pip install submitit")
-    if not all(map(shutil.which, ("sbatch", "squeue", "srun"))):
-        raise ZooError("--slurm needs sbatch, squeue and srun on PATH; run it on a login node")
-
-
-def in_queue(jobs: Sequence[Job]) -> dict[str, str]:
+def _in_queue(jobs: Sequence[Job]) -> dict[str, str]:
     """The Slurm id of each of these jobs that is waiting or running, by job name."""
     ids = {job.name: _id_file(job).read_text() for job in jobs if _id_file(job).is_file()}
     if not ids:
@@ -100,7 +116,7 @@ def in_queue(jobs: Sequence[Job]) -> dict[str, str]:
     return {name: number for name, number in ids.items() if number in listed.stdout.split()}
 
 
-def submit(
+def _submit(
     jobs: Sequence[Job], sbatch: Document, at_once: int | None, time_limit: float | None
 ) -> dict[str, str]:
     """The Slurm id of each job, by job name."""

@@ -8,8 +8,8 @@ import torch
 
 from metamix_zoo.errors import ZooError
 from metamix_zoo.sweep.job import Options
+from metamix_zoo.sweep.local import local_slots
 from metamix_zoo.sweep.plan import plan
-from metamix_zoo.sweep.slots import local_slots, make_slots
 
 
 def names(*patterns, seeds=1):
@@ -88,12 +88,15 @@ def test_slots_use_the_visible_cards_or_else_the_cores(monkeypatch, visible, cou
     assert [slot["OMP_NUM_THREADS"] for slot in local_slots(9, None, 1)] == ["3"]
 
 
-def test_slots_fill_cards_evenly_and_never_overbook():
+def test_slots_fill_cards_evenly_and_never_overbook(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     draw = random.Random(0).randint
     for _ in range(300):
         gpus = [str(number) for number in range(draw(1, 8))]
         cores, per_gpu, most = draw(1, 64), draw(1, 4), draw(1, 40)
-        slots = make_slots(gpus, cores, per_gpu, most)
+        monkeypatch.setattr(torch.cuda, "device_count", gpus.__len__)
+        monkeypatch.setattr(torch, "get_num_threads", cores.__int__)
+        slots = local_slots(most, per_gpu, None)
         load = Counter(slot["CUDA_VISIBLE_DEVICES"] for slot in slots)
         assert len(slots) == min(most, len(gpus) * per_gpu)
         assert max(load.values()) <= min(per_gpu, min(load[gpu] for gpu in gpus) + 1)

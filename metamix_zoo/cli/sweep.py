@@ -24,7 +24,7 @@ def sweep(
     limit: Annotated[int | None, Option(min=1, help="As for `eval`.")] = None,
     per_gpu: Annotated[int | None, Option(min=1, help="Runs on each card. Default: 2.")] = None,
     jobs: Annotated[int | None, Option(min=1, help="The most runs at a time.")] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only say where each run stands.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show each run's state.")] = False,
     slurm: Annotated[bool, Option("--slurm", help="Submit a Slurm job for each run.")] = False,
     sbatch: Annotated[
         list[str] | None,
@@ -39,21 +39,22 @@ def sweep(
         raise ZooError("--per-gpu is for this machine; on Slurm each run is a job of its own")
 
     from metamix_zoo.sweep.job import Options
-    from metamix_zoo.sweep.launch import Standing, run_here, run_on_slurm
+    from metamix_zoo.sweep.local import run_locally
     from metamix_zoo.sweep.plan import plan
-    from metamix_zoo.sweep.slurm import sbatch_options
+    from metamix_zoo.sweep.slurm import run_on_slurm, sbatch_options
+    from metamix_zoo.sweep.status import Status
 
     data_dir = data_dir and data_dir.expanduser().absolute()
     options = Options(out.expanduser(), tuple(assignments or ()), data_dir, corruptions, limit)
     planned = plan(patterns, seeds, options)
     if slurm:
-        standing = run_on_slurm(planned, sbatch_options(sbatch or ()), jobs, time_limit, dry_run)
+        status = run_on_slurm(planned, sbatch_options(sbatch or ()), jobs, time_limit, dry_run)
     else:
-        standing = Standing.of(planned) if dry_run else run_here(planned, stop, per_gpu, jobs)
-    print(standing.summary())
+        status = Status(planned) if dry_run else run_locally(planned, stop, per_gpu, jobs)
+    print(status.summary())
     if stop.signal:
         raise Exit(128 + stop.signal)
-    if standing.failures:
+    if status.failures:
         raise ZooError(
-            f"{len(standing.failures)} of {len(planned)} runs failed; logs are in {options.logs}"
+            f"{len(status.failures)} of {len(planned)} runs failed; logs are in {options.logs}"
         )

@@ -1,4 +1,4 @@
-"""Running jobs side by side. Each command is a process, so a crash costs one run only."""
+"""Running jobs on this machine. Each command is a process, so a crash costs one run only."""
 
 import os
 import shlex
@@ -9,12 +9,39 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from metamix_zoo.sweep.job import Job
-from metamix_zoo.sweep.slots import Slot
-from metamix_zoo.text import printable
+import torch
 
+from metamix_zoo.progress import Reporter
+from metamix_zoo.sweep.job import Job
+from metamix_zoo.sweep.status import Status
+from metamix_zoo.text import printable
+from metamix_zoo.training.stopping import StopRequests
+
+Slot = dict[str, str]  # a share of the machine, as the environment of one process at a time
+
+_RUNS_PER_GPU = 2
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
 _POLL_SECONDS = 0.05
 _INTERRUPTED = (-signal.SIGTERM, -signal.SIGINT, 128 + signal.SIGINT)
+
+
+def run_locally(
+    jobs: Sequence[Job], stop: StopRequests, per_gpu: int | None, at_once: int | None
+) -> Status:
+    left = Status(jobs).left
+    slots = local_slots(len(left), per_gpu, at_once)
+    with stop:
+        failures = run_jobs(left, slots, lambda: stop.requested, Reporter().say)
+    return Status(jobs, failures)
+
+
+def local_slots(runs: int, per_gpu: int | None, at_once: int | None) -> list[Slot]:
+    """Every card gets a run before any gets a second, and the cores are divided among the runs."""
+    cards, cores = torch.cuda.device_count(), torch.get_num_threads()
+    names = os.environ[_VISIBLE].split(",")[:cards] if _VISIBLE in os.environ else range(cards)
+    on_gpus = [{_VISIBLE: str(name).strip()} for name in names] * (per_gpu or _RUNS_PER_GPU)
+    slots = (on_gpus or [{}] * (at_once or cores))[: min(runs, at_once or runs)]
+    return [slot | {"OMP_NUM_THREADS": str(max(cores // len(slots), 1))} for slot in slots]
 
 
 class _Worker:
