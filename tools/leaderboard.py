@@ -8,11 +8,11 @@ from metamix_zoo.files import read_document
 from metamix_zoo.markdown import plain, table
 from metamix_zoo.recipe.comparability import caveats, is_comparable
 from metamix_zoo.recipe.parts import part
-from metamix_zoo.report.captions import cautions, heading
+from metamix_zoo.report.captions import cautions, heading, machines
 from metamix_zoo.report.curves import severity_plot
-from metamix_zoo.report.grouping import Estimate, Group, Row, group_results, show_settings
+from metamix_zoo.report.grouping import Group, Row, group_results, show_settings
 from metamix_zoo.report.plots import LinePlot
-from metamix_zoo.report.result import CLEAN, ROBUST, Result
+from metamix_zoo.report.result import CLEAN, MINUTES, ROBUST, Result
 from metamix_zoo.report.sources import read_result
 from metamix_zoo.zoo.checkpoint import RESULTS
 from metamix_zoo.zoo.index import DEFAULT_MODEL
@@ -92,11 +92,7 @@ class Leaderboard:
         notes = [f"{about[0].upper()}{about[1:]}.", cautions(group)]
         if group.shared_changes:
             notes.append(f"Changed from the recipes: {plain(show_settings(group.shared_changes))}.")
-        used = (each for row in group.rows for h in row.histories for each in h["hardware"])
-        machines = sorted(
-            {f"{u['device']}, {u['precision']}, threads: {u['threads']}" for u in used}
-        )
-        notes.append(f"Trained on {plain('; '.join(machines))}.")
+        notes.append(f"Trained on {plain(machines(group))}.")
         header = ["Recipe", "Weights", "Seeds", *_COLUMNS, "Training, min"]
         figures = table(header, rows, figures=len(_COLUMNS) + 1)
         return f"### {heading(group)}\n\n{' '.join(notes)}\n\n{figures}"
@@ -109,7 +105,7 @@ class Leaderboard:
             if (name := self._zoo_names.get(result.sha256))
         ]
         links = (f"[{r.seed}]({r.path.relative_to(self._checkout).as_posix()})" for r in results)
-        minutes = Estimate.of([history["seconds"] / 60 for history in row.histories])
+        minutes = row.score("class_il", MINUTES)
         cells = ["; ".join(weights), ", ".join(links), *_figures(row), f"{minutes.mean:.0f}"]
         return [f"`{row.label}`", *cells]
 
@@ -119,8 +115,8 @@ def _read_full_run(path: Path) -> Result:
     name = file_name(result.document).replace("-bfloat16", "")
     if name != FULL_BENCHMARK or result.conditions.unfinished:
         raise ZooError(f"{path} is not of a finished run on the whole benchmark")
-    if not result.history:
-        raise ZooError(f"{path} needs the training.json of its own run")
+    if not result.machines:
+        raise ZooError(f"{path} was scored without its run's training.json")
     return result
 
 

@@ -3,18 +3,22 @@
 from metamix_zoo.corruptions.names import TEST
 from metamix_zoo.evaluation.results import averaged_names
 from metamix_zoo.recipe.comparability import caveats
-from metamix_zoo.report.grouping import Group, show_settings
+from metamix_zoo.report.grouping import MOST_IN_A_LABEL, Group, show_settings
 from metamix_zoo.report.result import Conditions
 from metamix_zoo.zoo.tensor_file import document_digest
 
 _DIGITS = 8
+_UNKNOWN = (
+    "Models from elsewhere are of unknown training: they may have seen any images, in any order."
+)
 
 
 def heading(group: Group) -> str:
     found = group.conditions
     if found.protocol is None:
         return f"{found.data}, models from elsewhere"
-    words = [found.data, f".{found.protocol} protocol", f"buffer {found.buffer_size}"]
+    buffer = f"buffer {found.buffer_size}" if found.buffer_size else "no buffer"
+    words = [found.data, f".{found.protocol} protocol", buffer]
     marks = {
         "held-out images": found.split == "validation",
         "not the test score": found.other_test,
@@ -27,7 +31,9 @@ def cautions(group: Group) -> str:
     found, lines = group.conditions, []
     for row in group.rows:
         recipe = row.results[0].recipe
-        lines += caveats(recipe) if recipe else ["How these models were trained is unknown."]
+        lines += caveats(recipe) if recipe else [_UNKNOWN]
+        if recipe and found.buffer_size and not row.results[0].conditions.buffer_size:
+            lines.append(f"{recipe.name} has no buffer.")
     if found.unfinished:
         lines.append("Unfinished: step {:,} of {:,}.".format(*found.unfinished))
     if found.other_test:
@@ -58,7 +64,14 @@ def setup(group: Group) -> str:
         lines.append(f"Training data fingerprint {found.train_fingerprint[:_DIGITS]}.")
     if group.shared_changes:
         lines.append(f"Changed from the recipes: {show_settings(group.shared_changes)}.")
+    abridged = (row for row in group.rows if len(row.settings) > MOST_IN_A_LABEL)
+    lines += [f"{row.label} has {show_settings(row.settings)}." for row in abridged]
     return " ".join(lines)
+
+
+def machines(group: Group) -> str:
+    used = {name for row in group.rows for result in row.results for name in result.machines}
+    return "; ".join(sorted(used))
 
 
 def _order(conditions: Conditions) -> str:

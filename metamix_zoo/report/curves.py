@@ -2,16 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import groupby, product
 from string import digits
 
 from metamix_zoo.evaluation.metrics import Matrix, summarise
 from metamix_zoo.evaluation.results import averaged_names
 from metamix_zoo.evaluation.scoring import mean_of_known
 from metamix_zoo.evaluation.tables import SCENARIO_TITLES
-from metamix_zoo.report.grouping import Estimate, Row
+from metamix_zoo.recipe.flat import differences
+from metamix_zoo.report.grouping import Estimate, Group, Row, label, show_value
 from metamix_zoo.report.plots import Curve, HeatMap, LinePlot, Plot
-from metamix_zoo.report.result import CLEAN
+from metamix_zoo.report.result import CLEAN, PARENT
 
 _OVER_TASKS = {
     "average_accuracy": ("clean accuracy on the tasks so far", "accuracy, %"),
@@ -27,6 +28,48 @@ def comparison_plots(rows: list[Row]) -> Iterator[Plot]:
             curves = {row.label: over_tasks(row, scenario, metric) for row in rows}
             if any(curves.values()):
                 yield LinePlot(f"{title} {about}", "after task", unit, curves)
+
+
+def sweep_plots(group: Group, groups: list[Group]) -> Iterator[Plot]:
+    """Accuracy against each setting in which rows of one recipe differ.
+
+    Each size of buffer has a group of its own, so the first such group plots the rows of all.
+    """
+    kin = [
+        g for g in groups if g.conditions.with_any_buffer() == group.conditions.with_any_buffer()
+    ]
+    if kin[0] is not group:
+        return
+    rows = {row.results[0].path: row for g in kin for row in g.rows if row.results[0].recipe}
+    by_name = defaultdict(list)
+    for row in rows.values():
+        by_name[row.results[0].name].append(row)
+    series: dict[str, dict[str, dict[str, Row]]] = defaultdict(lambda: defaultdict(dict))
+    order = {}
+    for namesakes in by_name.values():
+        settings = [row.results[0].settings for row in namesakes]
+        swept = sorted({key for each in settings for key in differences(each, settings[0])})
+        for key, (row, own) in product(swept, zip(namesakes, settings, strict=True)):
+            line = label(row.results[0], {other: own.get(other) for other in swept if other != key})
+            value, tick = own.get(key), show_value(own.get(key))
+            series[key][line][tick] = row
+            order[tick] = value if isinstance(value, int | float) else 0, tick
+    series.pop(PARENT, None)
+    for (key, found), (scenario, title) in product(series.items(), SCENARIO_TITLES.items()):
+        if lines := {line: points for line, points in found.items() if len(points) > 1}:
+            ticks = sorted(
+                {tick for points in lines.values() for tick in points}, key=order.__getitem__
+            )
+            curves: dict[str, Curve] = {
+                line: {
+                    x: points[tick].score(scenario, group.headline)
+                    for x, tick in enumerate(ticks)
+                    if tick in points
+                }
+                for line, points in lines.items()
+            }
+            accuracy = f"{group.headline} {title} accuracy"
+            yield LinePlot(f"{accuracy} by {key}", key, f"{accuracy}, %", curves, ticks=ticks)
 
 
 def row_plots(row: Row) -> Iterator[Plot]:

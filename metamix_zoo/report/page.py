@@ -2,15 +2,16 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from metamix_zoo import __version__
 from metamix_zoo.corruptions.names import TEST, VALIDATION
 from metamix_zoo.evaluation.tables import SCENARIO_TITLES
-from metamix_zoo.report import captions, curves, gallery
+from metamix_zoo.report import captions, gallery
 from metamix_zoo.report.grouping import Group
+from metamix_zoo.report.plots import Plot
 from metamix_zoo.report.tables import LEGEND, SIGNATURE, Table
 from metamix_zoo.text import printable
 
@@ -28,13 +29,21 @@ _TEMPLATES.filters["png"] = lambda content: f"data:image/png;base64,{b64encode(c
 _TEMPLATES.filters["name_parts"] = re.compile(r"(?<=_)|(?=\.[a-z])").split
 
 
-def page(groups: Sequence[Group], tables: Sequence[Table], left_out: Sequence[str]) -> str:
+def page(
+    groups: Sequence[Group],
+    tables: Sequence[Table],
+    left_out: Sequence[str],
+    plots: Mapping[tuple[int, int], Mapping[str, Plot]],
+    files: Mapping[str, bytes],
+) -> str:
+    """`plots` are by section and row (0: all its rows), then by their name in `files`."""
     return PAGE_START + _TEMPLATES.get_template("page.html").render(
         groups=groups,
         tables=tables,
         left_out=left_out,
         captions=captions,
-        curves=curves,
+        plots=plots,
+        files=files,
         gallery={name: gallery.strip(name) for name in (*TEST, *VALIDATION)},
         validation=VALIDATION,
         scenarios=SCENARIO_TITLES,

@@ -33,9 +33,14 @@ _STYLE = {
     "font.size": 8,
     "savefig.dpi": 200,
     "text.parse_math": False,  # a user's "$" stays text
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "svg.hashsalt": "metamix-zoo",  # the same results give the same bytes
 }
-_METADATA = {"png": {"Software": SIGNATURE}, "svg": {"Creator": SIGNATURE, "Date": None}}
+_METADATA = {
+    "png": {"Software": SIGNATURE},
+    "pdf": {"Creator": SIGNATURE, "CreationDate": None},
+    "svg": {"Creator": SIGNATURE, "Date": None},
+}
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,7 @@ class LinePlot(Plot):
 
     curves: dict[str, Curve]
     dividers: Sequence[int] = ()
+    ticks: Sequence[str] = ()  # names for x = 0, 1, ...
 
     def _draw(self) -> Figure:
         figure = self._figure(left=0.65, below=0.55 + 0.15 * len(self.curves))
@@ -80,11 +86,14 @@ class LinePlot(Plot):
                 continue  # but its style is used up, so a row looks the same in every plot
             x, marker = list(curve), "o" if len(curve) <= _MOST_MARKERS else ""
             mean, spread = np.array([(y.mean, y.spread or 0) for y in curve.values()]).T
-            (legend[printable(label)],) = axes.plot(x, mean, marker, c=colour, ls=dash, ms=3.5)
+            (line,) = axes.plot(x, mean, color=colour, linestyle=dash, marker=marker, ms=3.5)
+            legend[printable(label)] = line
             axes.fill_between(x, mean - spread, mean + spread, color=colour, alpha=0.14, lw=0)
         for divider in self.dividers:
             axes.axvline(divider, color="#8b949e", linewidth=0.6, linestyle="dotted")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        if self.ticks:
+            axes.set_xticks(range(len(self.ticks)), [printable(tick) for tick in self.ticks])
         axes.grid(axis="y")
         figure.legend(legend.values(), legend, loc="lower left", frameon=False, fontsize=7)
         return figure

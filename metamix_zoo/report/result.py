@@ -1,6 +1,6 @@
 """One results file, and the conditions under which its figures may be compared."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from metamix_zoo.corruptions.names import IDENTITY, TEST, VALIDATION
@@ -11,6 +11,7 @@ from metamix_zoo.recipe.migration import settings_of
 from metamix_zoo.recipe.schema import Recipe
 
 CLEAN, ROBUST = "clean", "robust"
+BALANCED, TRANSFER, MINUTES = "balanced", "backward_transfer", "training_minutes"
 PARENT = "extends"
 CORRUPTIONS = (*TEST, *VALIDATION, IDENTITY)
 
@@ -33,11 +34,18 @@ class Conditions:
     task_classes: tuple[tuple[int, ...], ...] | None  # None if each seed shuffles the classes
     # The rest is unknown for a model from elsewhere.
     protocol: str | None
-    buffer_size: int | None
+    buffer_size: int | None  # None also for a learner without a buffer
     train_fingerprint: str | None
     held_out: float | None
     other_test: bool | None  # not the test images and tasks that the model was trained with
     unfinished: tuple[int, int] | None  # the step, and the total
+
+    def with_any_buffer(self) -> "Conditions":
+        return replace(self, buffer_size=None)
+
+    def with_any_training(self) -> "Conditions":
+        unknown = ("protocol", "buffer_size", "train_fingerprint", "held_out", "other_test")
+        return replace(self, **dict.fromkeys(unknown))  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -48,7 +56,7 @@ class Result:
     seed: int | None
     settings: Document  # flat, without the seed, and with PARENT if the run extends another
     conditions: Conditions
-    scores: dict[str, dict[str, float]]  # by scenario: CLEAN, ROBUST and each corruption
+    scores: dict[str, dict[str, float]]  # by scenario and column
     by_severity: dict[str, dict[str, list[float]]]  # by scenario and corruption
     document: Document
     history: Document | None
@@ -56,6 +64,12 @@ class Result:
     @property
     def sha256(self) -> str | None:
         return self.document["model"].get("sha256")
+
+    @property
+    def machines(self) -> list[str]:
+        """What the model was trained on."""
+        hardware = (self.document.get("training") or {}).get("hardware", [])
+        return [f"{h['device']}, {h['precision']}, threads: {h['threads']}" for h in hardware]
 
     @classmethod
     def parse(
@@ -83,6 +97,8 @@ class Result:
             scenario: {name: _accuracy(found[scenario]) for name, found in columns.items()}
             for scenario in SCENARIOS
         }
+        for scenario, found in scores.items():
+            found |= _optional_scores(results, scenario)
         by_severity = {
             scenario: {
                 name: [
@@ -105,6 +121,16 @@ def _accuracy(value: float) -> float:
     return value
 
 
+def _optional_scores(results: Document, scenario: str) -> dict[str, float]:
+    scores = {TRANSFER: (results[ROBUST] or {}).get(TRANSFER, {}).get(scenario)}
+    if training := results.get("training"):
+        scores[MINUTES] = training["seconds"] / 60
+    classes = results.get("classes")
+    if classes and scenario == "class_il" and len(set(classes["images"])) > 1:
+        scores[BALANCED] = classes["balanced_accuracy"]
+    return {column: float(value) for column, value in scores.items() if value is not None}
+
+
 def _conditions(results: Document, settings: Document) -> Conditions:
     model, data, corruptions = results["model"], results["data"], results["corruptions"]
     tasks = tuple(tuple(sorted(task)) for task in results["tasks"])
@@ -123,7 +149,7 @@ def _conditions(results: Document, settings: Document) -> Conditions:
         task_sizes=tuple(map(len, tasks)),
         task_classes=None if settings.get("data.shuffle_classes") else tasks,
         protocol=settings.get("protocol"),
-        buffer_size=settings.get("learner.buffer_size"),
+        buffer_size=settings.get("learner.buffer_size") or None,
         train_fingerprint=model.get("trained_on", {}).get("train_fingerprint"),
         held_out=settings.get("data.validation"),
         other_test=(data["split"] != "validation" and not is_own_test_score(results))

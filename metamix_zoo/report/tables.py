@@ -10,9 +10,9 @@ from metamix_zoo.corruptions.names import FAMILIES, VALIDATION
 from metamix_zoo.evaluation.tables import SCENARIO_TITLES, percent
 from metamix_zoo.markdown import plain
 from metamix_zoo.markdown import table as markdown_table
-from metamix_zoo.report.captions import cautions, heading, setup
+from metamix_zoo.report.captions import cautions, heading, machines, setup
 from metamix_zoo.report.grouping import Group, Row
-from metamix_zoo.report.result import CLEAN, CORRUPTIONS, ROBUST
+from metamix_zoo.report.result import BALANCED, CLEAN, CORRUPTIONS, MINUTES, ROBUST, TRANSFER
 from metamix_zoo.text import printable, spreadsheet_text
 
 # How each file starts, which is how a later report knows that it may replace the file.
@@ -36,6 +36,15 @@ _SHORT_TITLES = {
     "pixelate": "Pixel",
     "jpeg_compression": "JPEG",
     ROBUST: "Avg",
+    TRANSFER: "BWT",
+    MINUTES: "Minutes",
+}
+# Columns that a table has if any of its rows does.
+_OPTIONAL = {
+    BALANCED: "Balanced is the mean of the classes' clean accuracies.",
+    TRANSFER: "BWT is backward transfer under corruption: the mean change of each earlier task's "
+    "Avg since it was learned.",
+    MINUTES: "Minutes are of training, on: {machines}.",
 }
 _LATEX_ESCAPES = str.maketrans(
     {
@@ -67,12 +76,19 @@ class Table:
 
     @property
     def notes(self) -> str:
-        return f"{cautions(self.group)} {setup(self.group)}"
+        return f"{cautions(self.group)} {setup(self.group)} {self.key}".strip()
+
+    @property
+    def key(self) -> str:
+        """What the optional columns mean."""
+        lines = (_OPTIONAL[column] for column in self.columns if column in _OPTIONAL)
+        return " ".join(lines).format(machines=machines(self.group))
 
     @property
     def columns(self) -> list[str]:
         corruptions = self.group.conditions.corruptions
-        return [CLEAN, *corruptions, ROBUST] if corruptions else [CLEAN]
+        optional = (c for c in _OPTIONAL if any(r.has(self.scenario, c) for r in self.group.rows))
+        return [CLEAN, *corruptions, *([ROBUST] if corruptions else []), *optional]
 
     @property
     def header(self) -> list[str]:
@@ -87,9 +103,15 @@ class Table:
 
     def cell(self, row: Row, column: str, best: str, spread: str) -> str:
         """`best` and `spread` are how a format marks a column's best mean, and adds a spread."""
+        if not row.has(self.scenario, column):
+            return "-"
         estimate = row.score(self.scenario, column)
-        means = [other.score(self.scenario, column).mean for other in self.group.rows]
-        return estimate.text(best if min(means) < estimate.mean == max(means) else "{:.2f}", spread)
+        # Beside models whose training is known, one from elsewhere does not compete.
+        rows = [r for r in self.group.rows if r.results[0].recipe] or self.group.rows
+        means = [r.score(self.scenario, column).mean for r in rows if r.has(self.scenario, column)]
+        competes = column != MINUTES and any(other is row for other in rows)
+        is_best = competes and min(means) < estimate.mean == max(means)
+        return estimate.text(best if is_best else "{:.2f}", spread)
 
     def cells(self, row: Row, best: str, spread: str) -> list[str]:
         return [str(len(row.results)), *(self.cell(row, c, best, spread) for c in self.columns)]
@@ -114,7 +136,7 @@ def markdown(tables: Sequence[Table]) -> str:
 def comma_separated(tables: Sequence[Table]) -> str:
     """All the tables under one header, with a line for each row's means and one for its spreads."""
     used = {column for table in tables for column in table.columns}
-    columns = [column for column in (CLEAN, *CORRUPTIONS, ROBUST) if column in used]
+    columns = [column for column in (CLEAN, *CORRUPTIONS, ROBUST, *_OPTIONAL) if column in used]
     text = io.StringIO()
     writer = csv.DictWriter(text, [*CSV_START.split(","), *columns, "notes"], lineterminator="\n")
     writer.writeheader()
@@ -127,7 +149,9 @@ def comma_separated(tables: Sequence[Table]) -> str:
         }
         for row in table.group.rows:
             about |= {"method": spreadsheet_text(row.label), "seeds": len(row.results)}
-            scores = {column: row.score(table.scenario, column) for column in table.columns}
+            scores = {
+                c: row.score(table.scenario, c) for c in table.columns if row.has(table.scenario, c)
+            }
             means = {column: percent(score.mean, 4) for column, score in scores.items()}
             writer.writerow({**about, "statistic": "mean", **means})
             if len(row.results) > 1:

@@ -4,6 +4,7 @@ import base64
 import copy
 import csv
 import io
+import itertools
 import json
 import random
 import re
@@ -58,7 +59,7 @@ def edited(real):
             target = results
             for key in parents:
                 target = target[key]
-            target[last] = value
+            target[last] = copy.deepcopy(value)
         return results
 
     return edit
@@ -97,9 +98,11 @@ def test_the_page_is_whole_by_itself(cli, finished_run, real, tmp_path):
     ):
         assert words in text
     assert f"{real['robust']['task_il']:.2f}" in page.texts
+    plots = [path.suffix for path in (tmp_path / "report/plots").iterdir()]
     strips = [link.partition(",")[2] for link in page.links if link.startswith("data:image/png")]
     images = [Image.open(io.BytesIO(base64.b64decode(png))) for png in strips]
     assert len({image.tobytes() for image in images if image.height == gallery.SIZE}) == 19
+    assert plots.count(".pdf") == plots.count(".png") == len(images) - 19
 
 
 def test_the_gallery_shows_what_corrupt_returns():
@@ -126,7 +129,7 @@ def test_means_and_spreads_match_numpy_in_any_order(edited):
         rows = csv_rows(formats.comma_separated(tables))
         ranked = sorted(scores, key=lambda lr: -np.mean(scores[lr]))
         for lr, mean, spread in zip(ranked, rows[::2], rows[1::2], strict=True):
-            assert mean["method"] == f"metamix_der_synthetic.demo (train.lr={lr})"
+            assert mean["method"] == f"metamix_der_synthetic.demo (lr={lr})"
             assert int(mean["seeds"]) == len(scores[lr])
             assert float(mean["robust"]) == pytest.approx(np.mean(scores[lr]), abs=1e-4)
             assert float(spread["robust"]) == pytest.approx(np.std(scores[lr], ddof=1), abs=1e-4)
@@ -158,7 +161,6 @@ def test_tables_have_the_papers_columns(real):
         {"model/recipe/learner/buffer_size": 3000},
         {"model/trained_on/train_fingerprint": "other"},
         {"model/steps": 5},
-        {"model": {"name": "ResNet"}},
         {"corruptions/source": "released"},
         {"corruptions/table": "64"},
         {"corruptions/severities": [1]},
@@ -233,8 +235,98 @@ def test_extensions_are_seeds_only_of_one_parent(edited, tmp_path):
         (group,), _ = group_results(Collection([tmp_path / folder]).results)
         return {row.label.partition(" ")[2]: len(row.results) for row in group.rows}
 
-    assert seeds("old") == seeds("new") == {'(extends="aaaaaaaa")': 2, '(extends="bbbbbbbb")': 1}
+    assert seeds("old") == seeds("new") == {"(extends=aaaaaaaa)": 2, "(extends=bbbbbbbb)": 1}
     assert list(seeds("alone").values()) == [1, 1, 1]
+
+
+def test_other_models_join_the_tables_that_were_scored_alike(edited):
+    foreign = {"model": {"name": "Net", "id": "1"}, "training": None, "robust/class_il": 99}
+    documents = [
+        edited({"robust/class_il": 10}),
+        edited({"robust/class_il": 20, "model/recipe/learner/buffer_size": 3000}),
+        edited({"robust/class_il": 15, "model/recipe/learner/buffer_size": 0}),
+        edited(foreign),
+        edited(foreign | {"seconds": 0}),  # the same model, scored again
+        edited(foreign | {"data/fingerprint": "other"}),
+    ]
+    tables = {
+        table.group.conditions.buffer_size: table for table in make_tables(grouped(*documents))[::2]
+    }
+    assert [row.label for row in tables[None].group.rows] == ["Net"]
+    for buffer, scores, best in [(20, [15, 10, 99], "15.00"), (3000, [20, 15, 99], "20.00")]:
+        rows = csv_rows(formats.comma_separated([tables[buffer]]))
+        assert [float(row["robust"]) for row in rows] == scores
+        assert rows[2]["method"] == "Net (training unknown)" and not rows[2]["training_minutes"]
+        assert "unknown training" in rows[2]["notes"] and "has no buffer" in rows[2]["notes"]
+        assert re.findall(r"\*\*(.*?)\*\*", formats.markdown([tables[buffer]])) == [best]
+
+
+def test_a_grid_has_short_names_and_a_plot_for_each_setting(edited):
+    grid = {
+        "train/lr": [0.5, 0.02, 0.1],
+        "train/weight_decay": [0.1, 0.2],
+        "train/crop_padding": [1, 2],
+        "augmentation/js_weight": [1.0, 2.0],
+        "learner/buffer_size": [3000, 20],
+    }
+    documents = [
+        edited(
+            {f"model/recipe/{key}": value for key, value in zip(grid, values, strict=True)}
+            | {"robust/class_il": 10 * values[0] + values[-1] / 100}
+        )
+        for values in itertools.product(*grid.values())
+    ]
+    groups = grouped(*documents)
+    labels = {row.label for row in groups[0].rows}
+    assert len(labels) == 24 and max(map(len, labels)) < 85
+    notes = make_tables(groups)[0].notes
+    assert all(f"{label} has augmentation.js_weight=" in notes for label in labels)
+    plots = {plot.title: plot for group in groups for plot in curves.sweep_plots(group, groups)}
+    assert len(plots) == 2 * len(grid)
+    by_rate = plots["robust Class-IL accuracy by train.lr"]
+    assert by_rate.ticks == ["0.02", "0.1", "0.5"] and len(by_rate.curves) == 16
+    lines = {tuple(round(y.mean, 6) for y in c.values()) for c in by_rate.curves.values()}
+    assert lines == {(0.4, 1.2, 5.2), (30.2, 31, 35)}
+    assert plots["robust Class-IL accuracy by learner.buffer_size"].ticks == ["20", "3000"]
+
+
+def test_tables_have_backward_transfer_and_cost_where_every_seed_does(edited):
+    def run(seed, lr, transfer):
+        changes = {"model/recipe/train/lr": lr, "training/seconds": 60 + 120 * seed}
+        found = {"robust/backward_transfer": {"class_il": transfer, "task_il": None}}
+        return edited(changes | (found if transfer else {}), seed)
+
+    tables = make_tables(
+        grouped(run(0, 0.1, -10), run(1, 0.1, -20), run(0, 0.2, -1), run(1, 0.2, 0))
+    )
+    whole, _, partial, _ = csv_rows(formats.comma_separated(tables[:1]))
+    assert (whole["backward_transfer"], partial["backward_transfer"]) == ("-15.0000", "")
+    assert whole["training_minutes"] == "2.0000" and "threads" in whole["notes"]
+    assert ["BWT" in table.header for table in tables] == [True, False]
+
+
+def test_a_plug_in_need_not_be_loaded(edited):
+    mine = {"model/recipe/learner": {"name": "my_er", "buffer_size": 20, "gamma": 1}}
+    (group,) = grouped(edited(), edited(mine), edited(mine | {"model/recipe/learner/gamma": 2}))
+    assert sorted(row.label for row in group.rows)[1:] == [
+        f"metamix_my_er_synthetic.demo (gamma={gamma})" for gamma in (1, 2)
+    ]
+
+
+def test_only_an_earlier_reports_plots_are_replaced(cli, refused, edited, tmp_path):
+    source, plots = save(tmp_path / "a.json", edited({"classes": None})), tmp_path / "report/plots"
+    assert cli("report", source).status == 0
+    first = {path.name: path.read_bytes() for path in plots.iterdir()}
+    pdf = plots / "1.0-class-il-accuracy-by-severity.pdf"
+    assert first[pdf.name].startswith(b"%PDF") and Image.open(pdf.with_suffix(".png")).width > 600
+    shutil.copy(pdf, plots / "2.0-of-an-earlier-report.pdf")
+    shutil.copy(pdf, plots / "kept.pdf")
+    (plots / "2.0-mine.pdf").write_text("mine")
+    assert cli("report", source).status == 0
+    assert {path.name for path in plots.iterdir()} == {*first, "kept.pdf", "2.0-mine.pdf"}
+    assert all((plots / name).read_bytes() == content for name, content in first.items())
+    pdf.write_text("mine")
+    assert pdf.name in refused("report", source) and pdf.read_text() == "mine"
 
 
 def test_curves_pool_the_seeds(edited):
@@ -252,11 +344,11 @@ def test_curves_pool_the_seeds(edited):
 def test_users_text_stays_text(cli, edited, tmp_path):
     names = ["<script>x</script>", "=1+1", "a|b_c", "$x$ & 5% {", r"[a](b) *c* \d", "鳥\x1b[2J\n"]
     for number, name in enumerate(names):
-        save(tmp_path / f"in/{number}.json", edited({"model": {"name": name}}))
+        save(tmp_path / f"in/{number}.json", edited({"model": {"name": name}, "training": None}))
     (tmp_path / "in/[red]\x1b[2J.json").write_text('{"format_version": 1, "model"')
     status, _, err = cli("report", "in")
     assert status == 0 and r"[red]\x1b[2J.json is damaged" in err
-    files = {path.suffix: path.read_text("utf-8") for path in (tmp_path / "report").iterdir()}
+    files = {path.suffix: path.read_text("utf-8") for path in (tmp_path / "report").glob("*.*")}
     shown = {*names[:-1], r"鳥\x1b[2J\n"}
     for html in (files[".html"], MarkdownIt().enable("table").render(files[".md"])):
         assert shown <= set(Page(html).texts) and not {"script", "em"} & Page(html).tags
