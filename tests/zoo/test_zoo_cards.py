@@ -17,6 +17,7 @@ from metamix_zoo.markdown import plain
 from metamix_zoo.publish.hub_card import hub_card
 from metamix_zoo.publish.release import collect
 from metamix_zoo.recipe.compose import parse_overrides
+from metamix_zoo.zoo.scores import model_scores
 from tools import cards
 from tools.ablation import ablation_tables
 from tools.leaderboard import PICTURE, Leaderboard
@@ -32,6 +33,15 @@ def commands_in(card):
 
 def test_committed_pages_are_current():
     assert not list(cards.outdated(CHECKOUT)), "run: python -m tools.cards"
+
+
+def test_listed_scores_are_those_of_the_readme():
+    scores = model_scores()
+    picks = rows_of(CHECKOUT / "README.md", "_cifar")
+    picks = {row[0].split("`")[1]: row[1:] for row in picks if len(row) == 5}
+    assert picks.keys() & scores.keys()
+    for name in picks.keys() & scores.keys():
+        assert picks[name] == [f"{score:.2f}" for score in scores[name]]
 
 
 def test_the_published_card_has_the_figures_and_reproduces_them(finished_run, cli, tmp_path):

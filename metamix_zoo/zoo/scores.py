@@ -1,0 +1,27 @@
+"""The test accuracy of the zoo's models, from their results files. Imports no torch."""
+
+from typing import NamedTuple
+
+from metamix_zoo.files import read_document
+from metamix_zoo.zoo.index import bundled_folder, read_index
+
+
+class Scores(NamedTuple):
+    """In percent, on the whole test set; robust is the mean over all 75 corruption settings."""
+
+    class_il_clean: float
+    class_il_robust: float
+    task_il_clean: float
+    task_il_robust: float
+
+
+def model_scores() -> dict[str, Scores]:
+    """By NAME.TAG, for each model whose own results are in the package."""
+    scores = {}
+    for name, entry in read_index().items():
+        path = bundled_folder(name) / "results" / "test-all.json"
+        if path.is_file() and (found := read_document(path))["model"]["sha256"] == entry["sha256"]:
+            scores[name] = Scores(
+                *(found[kind][s] for s in ("class_il", "task_il") for kind in ("clean", "robust"))
+            )
+    return scores
