@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -57,7 +57,7 @@ def write_bytes(path: Path, content: bytes) -> None:
         target.write_bytes(content)
 
 
-def write_document(path: Path, document: Document) -> None:
+def write_document(path: Path, document: Mapping[str, Any]) -> None:
     versioned = {"format_version": FORMAT_VERSION, **document}
     text = json.dumps(versioned, indent=1, ensure_ascii=False, allow_nan=False)
     write_bytes(path, f"{text}\n".encode())

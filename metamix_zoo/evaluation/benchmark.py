@@ -11,7 +11,7 @@ from metamix_zoo.corruptions.generate import corrupt
 from metamix_zoo.data.split import Selection
 from metamix_zoo.data.tasks import TaskMap, classes_in
 from metamix_zoo.evaluation.released import ReleasedArrays
-from metamix_zoo.evaluation.scoring import Batches, Classifier, batches, score
+from metamix_zoo.evaluation.scoring import Batches, Classify, batches, score
 from metamix_zoo.files import Document
 
 Setting = tuple[str, int]  # a corruption and a severity
@@ -28,7 +28,7 @@ class Benchmark:
 
     def score(
         self,
-        classify: Classifier,
+        classify: Classify,
         tasks: TaskMap,
         setting: Setting | None = None,
         classes: list[int] | None = None,

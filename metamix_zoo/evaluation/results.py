@@ -2,13 +2,51 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, NotRequired, TypedDict
 
 from metamix_zoo.corruptions.names import FAMILIES, SEVERITIES, TEST, VALIDATION
+from metamix_zoo.data.tasks import TaskMap
 from metamix_zoo.evaluation.scoring import SCENARIOS, mean_of_known
 from metamix_zoo.files import Document
 
 FULL_BENCHMARK = "test-all.json"
+
+
+class DataInfo(TypedDict):
+    name: str
+    split: str
+    fingerprint: str  # of the whole split, whatever the limit
+    images: int
+    limit: int | None
+
+
+class CorruptionInfo(TypedDict):
+    source: str
+    table: str
+    names: list[str]
+    severities: list[int]
+    seed: int | None
+
+
+class Setup(TypedDict):
+    """What is scored on what: all that is known before the work starts."""
+
+    format_version: int
+    model: Document
+    data: DataInfo
+    corruptions: CorruptionInfo
+    tasks: TaskMap
+    custom: NotRequired[list[str]]  # "tasks" and "precision", if they are not the defaults
+    hardware: Document
+
+
+class Results(Setup):
+    seconds: float
+    training: Document | None
+    clean: Document
+    robust: Document | None
+    by_corruption: dict[str, Document]
 
 
 def average(scores: Sequence[Document]) -> Document:
@@ -47,7 +85,7 @@ def robust_summary(by_corruption: dict[str, Document]) -> Document | None:
     return {**mean, "mean_corruption_error": errors, "averaged": names}
 
 
-def is_own_test_score(results: Document) -> bool:
+def is_own_test_score(results: Mapping[str, Any]) -> bool:
     """Whether these are of the test set and the tasks that the model was trained with.
 
     Only such results may stand as the model's test score. They may still be of a sample or of
@@ -61,7 +99,7 @@ def is_own_test_score(results: Document) -> bool:
     )
 
 
-def _is_of_other_images(results: Document) -> bool:
+def _is_of_other_images(results: Mapping[str, Any]) -> bool:
     data, own = results["data"], results["model"].get("trained_on")
     key = "test_fingerprint" if data["split"] == "test" else "train_fingerprint"
     return own is not None and data["fingerprint"] != own[key]
@@ -71,7 +109,7 @@ def short_digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:8]
 
 
-def file_name(results: Document) -> str:
+def file_name(results: Mapping[str, Any]) -> str:
     """A name that differs whenever a model's figures would, such as FULL_BENCHMARK."""
     data, corruptions = results["data"], results["corruptions"]
     groups = {"all": TEST, "validation": VALIDATION, "none": (), **FAMILIES}

@@ -12,7 +12,7 @@ from metamix_zoo.errors import ZooError
 from metamix_zoo.files import Document
 
 SCENARIOS = ("class_il", "task_il")
-Classifier = Callable[[Tensor], Tensor]  # uint8 images to logits
+Classify = Callable[[Tensor], Tensor]  # uint8 images to logits
 Batches = Iterable[tuple[Tensor, Tensor]]  # uint8 images and their labels
 
 _CALIBRATION_BINS = 15
@@ -26,44 +26,67 @@ def batches(
         yield part.images.to(device), part.labels.to(device)
 
 
-@torch.inference_mode()
-def score(classify: Classifier, data: Batches, tasks: TaskMap) -> Document:
-    """Accuracy in percent on each task, its mean over the tasks, and the calibration error.
+class Tally:
+    """A model's answers, gathered a batch at a time.
 
     Class-IL takes the best of all the classes in `tasks`, Task-IL the best of the true task's.
-    A task without images scores None and is left out of the mean.
     """
-    classes = torch.tensor(classes_in(tasks))
-    task_of_column = torch.tensor([number for number, task in enumerate(tasks) for _ in task])
-    task_of_class = torch.zeros(int(classes.max()) + 1, dtype=torch.long)
-    task_of_class[classes] = task_of_column
-    rows: list[Tensor] = []
-    for images, labels in data:
-        if not rows:
-            classes, task_of_column, task_of_class = (
-                table.to(labels.device) for table in (classes, task_of_column, task_of_class)
-            )
-        logits = classify(images)[:, classes].float()
-        task = task_of_class[labels]
-        within_task = logits.masked_fill(task_of_column != task[:, None], -torch.inf)
-        hits = [classes[options.argmax(1)] == labels for options in (logits, within_task)]
-        rows.append(torch.stack([task, *hits, logits.softmax(1).amax(1)]))
-    if not rows:
-        raise ZooError("none of the images is of a class that the model has learned; raise --limit")
-    task, class_hits, task_hits, confidence = torch.cat(rows, 1).cpu().double()
-    if confidence.isnan().any():
-        raise ZooError("the model returned logits that are not finite")
 
-    counts = task.long().bincount(minlength=len(tasks)).tolist()
-    by_task: Document = {"images": counts}
-    for scenario, hit in zip(SCENARIOS, (class_hits, task_hits), strict=True):
-        right = task.long().bincount(hit, minlength=len(tasks)).tolist()
-        by_task[scenario] = [100 * r / n if n else None for r, n in zip(right, counts, strict=True)]
-    return {
-        **{scenario: mean_of_known(by_task[scenario]) for scenario in SCENARIOS},
-        "calibration_error": calibration_error(confidence, class_hits),
-        "by_task": by_task,
-    }
+    def __init__(self, tasks: TaskMap) -> None:
+        self._task_count, self._classes = len(tasks), torch.tensor(classes_in(tasks))
+        self._task_of = torch.zeros(int(self._classes.max()) + 1, dtype=torch.long)
+        self._task_of[self._classes] = torch.tensor([n for n, t in enumerate(tasks) for _ in t])
+        self._batches: list[Tensor] = []
+
+    def add(self, logits: Tensor, labels: Tensor) -> None:
+        classes = self._classes = self._classes.to(labels.device)
+        task_of = self._task_of = self._task_of.to(labels.device)
+        logits = logits[:, classes].float()
+        within_task = logits.masked_fill(task_of[classes] != task_of[labels, None], -torch.inf)
+        choices = [classes[options.argmax(1)] for options in (logits, within_task)]
+        self._batches.append(torch.stack([labels, *choices, logits.softmax(1).amax(1)]))
+
+    def answers(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Each image's label, Class-IL choice, Task-IL choice and Class-IL confidence."""
+        if not self._batches:
+            raise ZooError(
+                "none of the images is of a class that the model has learned; raise --limit"
+            )
+        labels, class_il, task_il, confidence = torch.cat(self._batches, 1).cpu()
+        if confidence.isnan().any():
+            raise ZooError("the model returned logits that are not finite")
+        return labels.long(), class_il.long(), task_il.long(), confidence.double()
+
+    def scores(self) -> Document:
+        """Accuracy in percent on each task, its mean over the tasks, and the calibration error."""
+        labels, class_il, task_il, confidence = self.answers()
+        task = self._task_of.cpu()[labels]
+        by_task: Document = {"images": task.bincount(minlength=self._task_count).tolist()}
+        for scenario, choices in zip(SCENARIOS, (class_il, task_il), strict=True):
+            by_task[scenario] = accuracy_by(task, choices == labels, self._task_count)
+        return {
+            **{scenario: mean_of_known(by_task[scenario]) for scenario in SCENARIOS},
+            "calibration_error": calibration_error(confidence, (class_il == labels).double()),
+            "by_task": by_task,
+        }
+
+
+@torch.inference_mode()
+def tally(classify: Classify, data: Batches, tasks: TaskMap) -> Tally:
+    answers = Tally(tasks)
+    for images, labels in data:
+        answers.add(classify(images), labels)
+    return answers
+
+
+def score(classify: Classify, data: Batches, tasks: TaskMap) -> Document:
+    return tally(classify, data, tasks).scores()
+
+
+def accuracy_by(group: Tensor, hits: Tensor, groups: int) -> list[float | None]:
+    """In percent. A group without images scores None, and is left out of any mean."""
+    right, counts = (rows.bincount(minlength=groups).tolist() for rows in (group[hits], group))
+    return [100 * r / n if n else None for r, n in zip(right, counts, strict=True)]
 
 
 def calibration_error(confidence: Tensor, hits: Tensor) -> float:

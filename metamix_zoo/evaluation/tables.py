@@ -3,6 +3,7 @@
 from rich import box
 from rich.table import Table
 
+from metamix_zoo.evaluation.results import Results
 from metamix_zoo.evaluation.scoring import mean_of_known
 from metamix_zoo.files import Document
 from metamix_zoo.recipe.parts import part
@@ -41,7 +42,7 @@ def matrix_table(history: Document) -> Table:
     return table
 
 
-def results_table(results: Document) -> Table:
+def results_table(results: Results) -> Table:
     table = figures_table("", *SCENARIO_TITLES.values())
 
     def add(label: str, scores: Document, last_of_section: bool = False) -> None:
@@ -60,12 +61,13 @@ def results_table(results: Document) -> Table:
         for metric in ("backward_transfer", "forgetting"):
             values = {scenario: found[metric] for scenario, found in training["metrics"].items()}
             add(f"{metric.replace('_', ' ')}, clean {training['scored_on']}", values)
-    for label in ("clean", "robust") if robust else ("clean",):
-        table.add_row(f"calibration error, {label}", percent(results[label]["calibration_error"]))
+    for label, found in (("clean", results["clean"]), ("robust", robust)):
+        if found:
+            table.add_row(f"calibration error, {label}", percent(found["calibration_error"]))
     return table
 
 
-def results_heading(results: Document) -> str:
+def results_heading(results: Results) -> str:
     """What was scored on what, with everything that limits what the figures can be compared to."""
     model, data, corruptions = results["model"], results["data"], results["corruptions"]
     lines = [

@@ -10,7 +10,6 @@ from torch import nn
 from metamix_zoo import ZooError, corrupt, create_model, evaluate, train
 from metamix_zoo.data.split import Dataset, Split
 from metamix_zoo.data.synthetic import synthetic_dataset
-from metamix_zoo.evaluation import subject
 
 TEST = synthetic_dataset().test
 QUIET = {"quiet": True, "device": "cpu"}
@@ -33,7 +32,7 @@ def flat_cifar(monkeypatch):
     labels = torch.arange(10).repeat(10)
     images = (20 + 20 * labels).to(torch.uint8).view(-1, 1, 1, 1).repeat(1, 3, 32, 32)
     data = Dataset("cifar10", tuple("abcdefghij"), Split(images, labels), Split(images, labels))
-    monkeypatch.setattr(subject, "load_dataset", lambda *_: data)
+    monkeypatch.setattr("metamix_zoo.evaluation.evaluate.load_dataset", lambda *_: data)
     return data
 
 
