@@ -2,24 +2,29 @@
 
 import csv
 import json
+import re
 import sys
+import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TextIO
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 import metamix_zoo
-from metamix_zoo.cli.options import Device, ModelName
+from metamix_zoo.cli.options import Device, ModelName, Overwrite
 from metamix_zoo.errors import ZooError
-from metamix_zoo.files import FORMAT_VERSION, check_writable, writing
+from metamix_zoo.files import FORMAT_VERSION
+from metamix_zoo.outputs import check_output, is_standard_output, open_output, starts_with
 from metamix_zoo.text import printable, spreadsheet_text
 
 if TYPE_CHECKING:
     from metamix_zoo.evaluation.prediction import Prediction
 
-_STANDARD_OUTPUT = Path("-")
+_COLUMNS = ["path", "rank", "class", "probability"]
+_is_json_output = starts_with(re.compile(r'\{"format_version": \d+, "model": ".*"predictions": '))
+_is_csv_output = starts_with(re.compile(",".join(_COLUMNS) + "(,unfinished)?\n"))
 
 
 def predict(
@@ -35,32 +40,45 @@ def predict(
     csv_file: Annotated[
         Path | None, Option("--csv", metavar="FILE", help="Write CSV; - is standard output.")
     ] = None,
+    overwrite: Overwrite = False,
     device: Device = "auto",
 ) -> None:
     """Name the classes of images, with probabilities."""
-    from metamix_zoo.data.folders import is_image_name
+    from metamix_zoo.evaluation.prediction import UnfinishedWarning
+    from metamix_zoo.evaluation.results import unfinished
 
-    for file in {json_file, csv_file} - {_STANDARD_OUTPUT}:
-        if file and is_image_name(file.name):
-            raise ZooError(f"{file} is named like an image; give --json or --csv a file to write")
-    if json_file and json_file == csv_file:
+    json_file, csv_file = (file and file.expanduser() for file in (json_file, csv_file))
+    if json_file and csv_file and _destination(json_file) == _destination(csv_file):
         raise ZooError("--json and --csv need different files")
+    for file, is_own in ((json_file, _is_json_output), (csv_file, _is_csv_output)):
+        if file:
+            check_output(file, is_own, overwrite)
     loaded = metamix_zoo.create_model(model)
     if task and task > len(loaded.tasks):
         raise ZooError(f"there is no task {task}; this model has tasks 1 to {len(loaded.tasks)}")
-    predictions = metamix_zoo.predict(
-        loaded, paths, top_k=top_k, task=task and task - 1, device=device
-    )
+    with warnings.catch_warnings(action="ignore", category=UnfinishedWarning):
+        predictions = metamix_zoo.predict(
+            loaded, paths, top_k=top_k, task=task and task - 1, device=device
+        )
+    if progress := unfinished(loaded.header):
+        notice = f"Unfinished: {printable(loaded.name)} is at {progress}"
+        print(notice, file=sys.stderr if json_file or csv_file else sys.stdout)
     failures = 0
     with ExitStack() as outputs:
-        as_json = json_file and outputs.enter_context(_opened(json_file, "utf-8"))
+        as_json = json_file and outputs.enter_context(open_output(json_file))
         # With a byte order mark, Excel reads accents rightly.
-        as_csv = csv_file and csv.writer(outputs.enter_context(_opened(csv_file, "utf-8-sig")))
+        as_csv = csv_file and csv.writer(outputs.enter_context(open_output(csv_file, "utf-8-sig")))
         if as_json:
-            start = {"format_version": FORMAT_VERSION, "model": loaded.name, "task": task}
+            start = {
+                "format_version": FORMAT_VERSION,
+                "model": loaded.name,
+                **{key: loaded.header[key] for key in ("sha256", "steps", "total_steps")},
+                "finished": not progress,
+                "task": task,
+            }
             as_json.write(f'{json.dumps(start)[:-1]}, "predictions": [')
         if as_csv:
-            as_csv.writerow(["path", "rank", "class", "probability"])
+            as_csv.writerow([*_COLUMNS, "unfinished"] if progress else _COLUMNS)
         for number, prediction in enumerate(predictions):
             if prediction.error:
                 failures += 1
@@ -77,14 +95,8 @@ def predict(
         raise Exit(1)
 
 
-@contextmanager
-def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
-    if path == _STANDARD_OUTPUT:
-        yield sys.stdout
-        return
-    check_writable(path)
-    with writing(path) as target, target.open("w", encoding=encoding, newline="") as file:
-        yield file
+def _destination(path: Path) -> Path | None:
+    return None if is_standard_output(path) else path.resolve()
 
 
 def _json_entry(prediction: "Prediction") -> str:
@@ -95,7 +107,8 @@ def _json_entry(prediction: "Prediction") -> str:
 def _csv_rows(prediction: "Prediction") -> Iterator[list[object]]:
     for rank, (name, probability) in enumerate(prediction.classes, 1):
         path = spreadsheet_text(str(prediction.path))
-        yield [path, rank, spreadsheet_text(name), f"{probability:.6f}"]
+        row = [path, rank, spreadsheet_text(name), f"{probability:.6f}"]
+        yield [*row, prediction.unfinished] if prediction.unfinished else row
 
 
 def _table_line(prediction: "Prediction") -> str:

@@ -11,7 +11,7 @@ from metamix_zoo.corruptions.generate import corrupt
 from metamix_zoo.data.split import Selection
 from metamix_zoo.data.tasks import TaskMap, classes_in
 from metamix_zoo.evaluation.released import ReleasedArrays
-from metamix_zoo.evaluation.scoring import Batches, Classify, batches, score
+from metamix_zoo.evaluation.scoring import Batches, Classify, Tally, batches, tally
 from metamix_zoo.files import Document
 
 Setting = tuple[str, int]  # a corruption and a severity
@@ -33,13 +33,22 @@ class Benchmark:
         setting: Setting | None = None,
         classes: list[int] | None = None,
     ) -> Document:
-        """Scores on the images of `classes` (by default all in `tasks`), clean or corrupted."""
+        return self.tally(classify, tasks, setting, classes).scores()
+
+    def tally(
+        self,
+        classify: Classify,
+        tasks: TaskMap,
+        setting: Setting | None = None,
+        classes: list[int] | None = None,
+    ) -> Tally:
+        """Answers on the images of `classes` (by default all in `tasks`), clean or corrupted."""
         data = self._clean() if setting is None else self._corrupted(*setting)
         kept = torch.tensor(classes or classes_in(tasks))
         # Filtering comes last, so an image is corrupted alike whichever classes are scored.
         if self.released or not torch.isin(self.images.labels, kept).all():
             data = _only(kept.to(self.device), data)
-        return score(classify, data, tasks)
+        return tally(classify, data, tasks)
 
     def _clean(self) -> Batches:
         if self.device.type == "cpu":

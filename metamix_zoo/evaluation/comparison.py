@@ -7,11 +7,12 @@ from math import ceil
 import torch
 from rich.table import Table
 from torch import Tensor
+from torch.nn import functional as F
 
 from metamix_zoo.corruptions.generate import corrupt, table_name
 from metamix_zoo.corruptions.names import SEVERITIES, TEST
 from metamix_zoo.data.split import Selection
-from metamix_zoo.evaluation.scoring import Batches, batches
+from metamix_zoo.evaluation.scoring import Batches, Tally, batches
 from metamix_zoo.evaluation.tables import figures_table, percent
 from metamix_zoo.files import Document
 from metamix_zoo.models.inference import InferenceNetwork
@@ -24,7 +25,7 @@ _COLUMNS = list(product(("clean", "corrupted"), ("before", "after")))
 
 
 def compare(before: ZooModel, after: ZooModel, test: Selection, device: torch.device) -> Document:
-    """Class-IL accuracy in percent. A group without test images is None."""
+    """Class-IL accuracy in percent, as `evaluate` gives it. A group without test images is None."""
     networks = {
         "before": InferenceNetwork(before, device),
         "after": InferenceNetwork(after, device),
@@ -32,13 +33,22 @@ def compare(before: ZooModel, after: ZooModel, test: Selection, device: torch.de
     is_old = torch.isin(test.labels, before.seen.nonzero())
     is_new = torch.isin(test.labels, after.seen.nonzero()) & ~is_old
 
+    def accuracies(data: Batches) -> dict[str, float]:
+        tallies = {moment: Tally(after.tasks) for moment in networks}
+        for images, labels in data:
+            for moment, network in networks.items():
+                logits = network(images)
+                unmet = len(after.seen) - logits.shape[1]
+                tallies[moment].add(F.pad(logits, (0, unmet), value=-torch.inf), labels)
+        return {moment: answers.scores()["class_il"] for moment, answers in tallies.items()}
+
     def scores(images: Selection) -> Document | None:
         if not len(images):
             return None
         return {
             "images": len(images),
-            "clean": _accuracies(networks, batches(images, _BATCH, device)),
-            "corrupted": _accuracies(networks, _spread_over_settings(images, device)),
+            "clean": accuracies(batches(images, _BATCH, device)),
+            "corrupted": accuracies(_spread_over_settings(images, device)),
         }
 
     return {
@@ -68,11 +78,3 @@ def _spread_over_settings(
     for number, (name, severity) in enumerate(_SETTINGS):
         part = images[(number * share + torch.arange(share)) % len(images)]
         yield corrupt(part.images.to(device), name, severity), part.labels.to(device)
-
-
-def _accuracies(networks: dict[str, InferenceNetwork], data: Batches) -> dict[str, float]:
-    hits: dict[str, list[Tensor]] = {moment: [] for moment in networks}
-    for images, labels in data:
-        for moment, network in networks.items():
-            hits[moment].append(network(images).argmax(1) == labels)
-    return {moment: 100 * torch.cat(found).double().mean().item() for moment, found in hits.items()}

@@ -1,5 +1,6 @@
 """Classifying image files, a batch at a time."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from metamix_zoo.data.folders import image_files
 from metamix_zoo.data.images import read_image
 from metamix_zoo.devices import pick_device
 from metamix_zoo.errors import ZooError
+from metamix_zoo.evaluation.results import unfinished
 from metamix_zoo.models.inference import InferenceNetwork
 from metamix_zoo.zoo.loading import create_model
 from metamix_zoo.zoo.model import ZooModel
@@ -20,11 +22,16 @@ from metamix_zoo.zoo.model import ZooModel
 _BATCH = 128
 
 
+class UnfinishedWarning(UserWarning):
+    """The model is of a run that was paused before its last step."""
+
+
 @dataclass(frozen=True)
 class Prediction:
     path: Path
     classes: list[tuple[str, float]]  # names and probabilities, best first
     error: str | None = None  # why the file could not be read; it then has no classes
+    unfinished: str | None = None  # such as "step 5 of 12", if the model is of a paused run
 
 
 def predict(
@@ -42,6 +49,10 @@ def predict(
     if top_k < 1:
         raise ZooError(f"top_k must be at least 1, not {top_k}")
     model = model if isinstance(model, ZooModel) else create_model(model)
+    if not model.class_names:
+        raise ZooError("this model has a new head, whose classes have no names; call it directly")
+    if progress := unfinished(model.header):
+        warnings.warn(f"{model.name} is unfinished: {progress}", UnfinishedWarning, stacklevel=2)
     classes = model.seen.nonzero()[:, 0].tolist() if task is None else model.task_classes(task)
     sources = [Path(p).expanduser() for p in ([paths] if isinstance(paths, str | Path) else paths)]
     for source in sources:
@@ -58,7 +69,7 @@ def _stream(
 ) -> Iterator[Prediction]:
     network = InferenceNetwork(model, device)
     names = [model.class_names[class_id] for class_id in classes]
-    size = model.preprocess.image_size
+    size, progress = model.preprocess.image_size, unfinished(model.header)
 
     def read(file: Path) -> tuple[np.ndarray, str | None]:
         try:
@@ -74,4 +85,4 @@ def _stream(
             rows = zip(batch, errors, columns.tolist(), shares.tolist(), strict=True)
             for file, error, best, probabilities in rows:
                 ranked = [(names[c], p) for c, p in zip(best, probabilities, strict=True)]
-                yield Prediction(file, [] if error else ranked, error)
+                yield Prediction(file, [] if error else ranked, error, progress)

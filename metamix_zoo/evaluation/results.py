@@ -2,15 +2,21 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 from metamix_zoo.corruptions.names import FAMILIES, SEVERITIES, TEST, VALIDATION
 from metamix_zoo.data.tasks import TaskMap
 from metamix_zoo.evaluation.scoring import SCENARIOS, mean_of_known
 from metamix_zoo.files import Document
+from metamix_zoo.outputs import open_output, starts_with
+from metamix_zoo.zoo.index import read_index
 
 FULL_BENCHMARK = "test-all.json"
+
+is_results_file = starts_with(re.compile(r'\{\s*"format_version": ?\d+,\s*"model": ?\{'))
 
 
 class DataInfo(TypedDict):
@@ -41,12 +47,29 @@ class Setup(TypedDict):
     hardware: Document
 
 
+class Mistake(TypedDict):
+    row: int  # in the test images that the run keeps
+    true: int
+    predicted: int
+    confidence: float
+
+
+class ClassScores(TypedDict):
+    names: list[str]
+    images: list[int]
+    accuracy: list[float | None]
+    balanced_accuracy: float | None
+    confusions: list[list[int]]  # true class, predicted class and count; most frequent first
+    mistakes: NotRequired[list[Mistake]]
+
+
 class Results(Setup):
     seconds: float
     training: Document | None
     clean: Document
     robust: Document | None
     by_corruption: dict[str, Document]
+    classes: NotRequired[ClassScores]
 
 
 def average(scores: Sequence[Document]) -> Document:
@@ -94,12 +117,12 @@ def is_own_test_score(results: Mapping[str, Any]) -> bool:
     return (
         results["data"]["split"] == "test"
         and "trained_on" in results["model"]
-        and not _is_of_other_images(results)
+        and not is_of_other_images(results)
         and "tasks" not in results.get("custom", ())
     )
 
 
-def _is_of_other_images(results: Mapping[str, Any]) -> bool:
+def is_of_other_images(results: Mapping[str, Any]) -> bool:
     data, own = results["data"], results["model"].get("trained_on")
     key = "test_fingerprint" if data["split"] == "test" else "train_fingerprint"
     return own is not None and data["fingerprint"] != own[key]
@@ -115,7 +138,7 @@ def file_name(results: Mapping[str, Any]) -> str:
     groups = {"all": TEST, "validation": VALIDATION, "none": (), **FAMILIES}
     names = set(corruptions["names"])
     label = next((group for group, members in groups.items() if set(members) == names), None)
-    images = f"images{data['fingerprint'][:8]}" if _is_of_other_images(results) else data["split"]
+    images = f"images{data['fingerprint'][:8]}" if is_of_other_images(results) else data["split"]
     pieces = [images, label or "+".join(sorted(names))]
     if tuple(corruptions["severities"]) != SEVERITIES:
         pieces.append("severity" + "".join(map(str, corruptions["severities"])))
@@ -130,3 +153,25 @@ def file_name(results: Mapping[str, Any]) -> str:
     if "precision" in results.get("custom", ()):
         pieces.append(results["hardware"]["precision"])
     return "-".join(pieces) + ".json"
+
+
+def file_stem(model: Mapping[str, Any]) -> str:
+    """Tells models apart in a file's name. Only the zoo's own weights go by their name alone."""
+    name, checksum = model["name"], model.get("sha256") or model["id"]
+    pieces = [re.sub(r"[^\w.]+", "-", name).strip("-.")[-80:]]
+    if unfinished(model):
+        pieces.append(f"step{model['steps']}of{model['total_steps']}")
+    if read_index().get(name, {}).get("sha256") != checksum:
+        pieces.append(checksum[:8])
+    return "-".join(pieces)
+
+
+def unfinished(model: Mapping[str, Any]) -> str | None:
+    """How far a paused run has come, from its weights' header or its description in results."""
+    steps, total = model.get("steps", 0), model.get("total_steps", 0)
+    return f"step {steps:,} of {total:,}" if steps < total else None
+
+
+def write_results(path: Path, results: Results) -> None:
+    with open_output(path) as file:
+        print(json.dumps(results, separators=(",", ":"), allow_nan=False), file=file)

@@ -1,47 +1,112 @@
-"""Catching a model that expects other input scaling than it is given."""
+"""Catching a model that expects other input scaling than it is given.
+
+Clean accuracy hardly shows this: a robust model that loses 2 points there can lose 20 under fog.
+The loss does, when the same images are compared under both scalings.
+"""
 
 import math
 from dataclasses import replace
 
-from metamix_zoo.data.tasks import TaskMap, classes_in
-from metamix_zoo.errors import ZooError
-from metamix_zoo.evaluation.benchmark import Benchmark
-from metamix_zoo.evaluation.classifier import Classifier, PerChannel
-from metamix_zoo.models.preprocess import MEAN, STD
+import torch
+from torch import Tensor
+from torch.nn import functional as F
 
+from metamix_zoo.data.split import Selection
+from metamix_zoo.errors import ZooError
+from metamix_zoo.evaluation.classifier import Classifier, PerChannel
+from metamix_zoo.evaluation.scoring import batches
+
+# CIFAR's statistics are near enough to ImageNet's to be caught by them.
 _USUAL_SCALINGS: dict[str, tuple[PerChannel, PerChannel]] = {
     "mean=0, std=1": (0, 1),
-    f"mean={MEAN}, std={STD}": (MEAN, STD),
+    "mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)": (
+        (0.485, 0.456, 0.406),
+        (0.229, 0.224, 0.225),
+    ),
     "mean=0.5, std=0.5": (0.5, 0.5),
+    "mean=0.5, std=1": (0.5, 1),
     "mean=0, std=1/255": (0, 1 / 255),
 }
-_SAMPLE = 500
-_TELLING_GAIN = 10
-_CONTRACT = (
-    "The model is given (x - mean) / std for RGB x in [0, 1], by default with mean=0 and std=1; "
-    "pass the mean and std that it was trained with, or check_scaling=False to score it as it is"
+_STEP, _MOST_IMAGES = 250, 2000
+_SURE, _LIKELY = 3, 1.5  # standard errors
+_TIE = 0.01  # of the loss
+_TELLING_GAIN = 0.1  # of accuracy
+_HIGHEST_LOSS = 30
+_REMEDY = (
+    "The model is given (x - mean) / std for RGB x in [0, 1]. Pass the mean and std that it was "
+    "trained with (--mean, --std), which are 0 and 1 if it takes x itself, or check_scaling=False "
+    "(--no-check-scaling) to score it as it is"
 )
 
 
-def check_input_scaling(classify: Classifier, tasks: TaskMap, benchmark: Benchmark) -> None:
-    """Stop if the clean score is at chance, or if a usual scaling scores far better."""
-    classes = classes_in(tasks)
-    sample = replace(benchmark, images=benchmark.images.of_classes(classes), limit=_SAMPLE)
-    given = sample.score(classify, tasks)
-    others = {
-        arguments: sample.score(replace(classify, mean=mean, std=std), tasks)["class_il"]
-        for arguments, (mean, std) in _USUAL_SCALINGS.items()
-    }
-    best = max(others, key=others.__getitem__)
-    chance = 1 / len(classes)
-    luck = 3 * math.sqrt(chance * (1 - chance) / sum(given["by_task"]["images"]))
-    if others[best] > given["class_il"] + max(_TELLING_GAIN, 100 * luck):
-        raise ZooError(
-            f"the model expects other input scaling: it scores {given['class_il']:.1f}% Class-IL "
-            f"on clean images as given, and {others[best]:.1f}% with {best}. {_CONTRACT}"
+class _Trial:
+    """A model's answers under one scaling, on as many of the images as have been needed."""
+
+    def __init__(self, classifier: Classifier, images: Selection, classes: list[int]) -> None:
+        self._classifier, self._classes = classifier, torch.tensor(classes)
+        self._batches = batches(images, _STEP, torch.device("cpu"))
+        self._logits = torch.empty(0, len(classes))
+        self._columns = torch.empty(0, dtype=torch.long)
+
+    @torch.inference_mode()
+    def grow(self) -> None:
+        images, labels = next(self._batches)
+        logits = self._classifier(images)[:, self._classes].float()
+        self._logits = torch.cat([self._logits, logits])
+        self._columns = torch.cat(
+            [self._columns, (labels[:, None] == self._classes).nonzero()[:, 1]]
         )
-    if given["class_il"] < min(100 * (chance + luck), 100):
+        self.accuracy = float((self._logits.argmax(1) == self._columns).float().mean())
+        # At the best temperature, since a scaling that only changes the confidence is no better.
+        losses = (self._losses_at(scale) for scale in torch.logspace(-3, 3, 121))
+        self.losses = min(losses, key=torch.mean)
+
+    def _losses_at(self, scale: Tensor) -> Tensor:
+        losses = F.cross_entropy(self._logits * scale, self._columns, reduction="none")
+        return losses.nan_to_num(_HIGHEST_LOSS).clamp(max=_HIGHEST_LOSS)
+
+
+def check_input_scaling(
+    classifier: Classifier, images: Selection, classes: list[int], *, stated: bool
+) -> None:
+    """Stop if the model is at chance, or if it does better under another usual scaling.
+
+    A scaling that was not `stated` has to prove itself: any real gain of another one stops it.
+    """
+    images = images.of_classes(classes)[: _STEP if stated else _MOST_IMAGES]
+    given = _Trial(classifier, images, classes)
+    rivals = {
+        words: _Trial(replace(classifier, mean=mean, std=std), images, classes)
+        for words, (mean, std) in _USUAL_SCALINGS.items()
+        if (mean, std) != (classifier.mean, classifier.std)
+    }
+    chance = 1 / len(classes)
+    for start in range(0, len(images), _STEP):
+        for trial in (given, *rivals.values()):
+            trial.grow()
+        count = min(start + _STEP, len(images))
+        luck = 3 * math.sqrt(chance * (1 - chance) / count)
+        for words, rival in sorted(rivals.items(), key=lambda item: item[1].losses.mean()):
+            gains = given.losses - rival.losses
+            gain, error = float(gains.mean()), float(gains.std(correction=0)) / math.sqrt(count)
+            tie = _TIE * float(given.losses.mean()) + 1e-6
+            if stated:
+                is_better = rival.accuracy > given.accuracy + max(_TELLING_GAIN, luck)
+            else:
+                is_better = gain > max(tie, error * (_SURE if count < len(images) else _LIKELY))
+            if is_better:
+                raise ZooError(
+                    f"the model expects other input scaling: on {count:,} clean images it has a "
+                    f"loss of {given.losses.mean():.2f} and scores {given.accuracy:.1%} as given, "
+                    f"but {rival.losses.mean():.2f} and {rival.accuracy:.1%} with {words}. "
+                    f"{_REMEDY}"
+                )
+            if gain + _SURE * error < tie:
+                del rivals[words]
+        if not rivals and given.accuracy > chance + luck:
+            return
+    if len(images) and given.accuracy < min(chance + luck, 1):
         raise ZooError(
-            f"the clean Class-IL score, {given['class_il']:.1f}%, is at chance: the model probably "
-            f"expects other input scaling, or orders its classes differently. {_CONTRACT}"
+            f"the clean score, {given.accuracy:.1%}, is at chance: the model probably expects "
+            f"other input scaling, or orders its classes differently. {_REMEDY}"
         )

@@ -1,16 +1,21 @@
 """Scores as tables for the terminal."""
 
+from collections import Counter
+from collections.abc import Iterator
+
 from rich import box
 from rich.table import Table
+from rich.text import Text
 
-from metamix_zoo.evaluation.results import Results
+from metamix_zoo.evaluation.results import ClassScores, Results, is_of_other_images, unfinished
 from metamix_zoo.evaluation.scoring import mean_of_known
 from metamix_zoo.files import Document
-from metamix_zoo.recipe.parts import part
+from metamix_zoo.recipe.comparability import caveats
+from metamix_zoo.recipe.schema import Recipe
 from metamix_zoo.text import printable
 
 SCENARIO_TITLES = {"class_il": "Class-IL", "task_il": "Task-IL"}
-_MOST_TASK_COLUMNS = 10
+_MOST_TASK_COLUMNS, _MOST_CLASSES, _MOST_PAIRS = 10, 10, 5
 
 
 def percent(value: float | None, digits: int = 2) -> str:
@@ -49,7 +54,9 @@ def results_table(results: Results) -> Table:
         cells = (percent(scores[scenario]) for scenario in SCENARIO_TITLES)
         table.add_row(label, *cells, end_section=last_of_section)
 
-    add("clean", results["clean"], True)
+    add("clean", results["clean"])
+    balanced = percent(results["classes"]["balanced_accuracy"])
+    table.add_row("clean, balanced over classes", balanced, end_section=True)
     for number, (name, scores) in enumerate(results["by_corruption"].items(), 1):
         add(name, scores, number == len(results["by_corruption"]))
     if robust := results["robust"]:
@@ -79,8 +86,36 @@ def results_heading(results: Results) -> str:
             f"severities {','.join(map(str, corruptions['severities']))}"
         )
     if "recipe" in model:
-        protocol = model["recipe"]["protocol"]
-        lines.append(f".{protocol}: {part('protocol', protocol)['about']}")
-        if model["steps"] < model["total_steps"]:
-            lines.append(f"Unfinished: step {model['steps']:,} of {model['total_steps']:,}")
+        lines += caveats(Recipe.from_document(model["recipe"]))
+    else:
+        lines.append("Of unknown training: it may have seen these images or corruptions")
+    if is_of_other_images(results):
+        lines.append("Not the model's own test images, so not its test score")
+    if progress := unfinished(model):
+        lines.append(f"Unfinished: {progress}")
     return "\n".join(map(printable, lines))
+
+
+def class_tables(scores: ClassScores) -> Iterator[Table]:
+    """Few classes are shown whole, with their confusion matrix; of many, the weakest."""
+    names = [Text(printable(name)) for name in scores["names"]]
+    images, accuracy = scores["images"], scores["accuracy"]
+    counts = Counter({(true, chosen): count for true, chosen, count in scores["confusions"]})
+    tested = [label for label, count in enumerate(images) if count]
+    columns = sorted({*tested, *(chosen for _, chosen in counts)})
+    title = "Clean Class-IL by class; columns count predictions"
+    if len(columns) > _MOST_CLASSES:
+        title = f"The weakest of {len(tested):,} classes, clean"
+        tested, columns = sorted(tested, key=lambda c: accuracy[c] or 0)[:_MOST_CLASSES], []
+    table = figures_table("", "images", "%", *map(str, columns), title=title)
+    for label in tested:
+        counts[label, label] = round(images[label] * (accuracy[label] or 0) / 100)
+        cells = (str(counts[label, chosen] or ".") for chosen in columns)
+        name = Text(f"{label} ") + names[label]
+        table.add_row(name, f"{images[label]:,}", percent(accuracy[label], 1), *cells)
+    yield table
+    if scores["confusions"]:
+        table = figures_table("class", "taken for", "images", title="Most confused, clean")
+        for true, chosen, count in scores["confusions"][:_MOST_PAIRS]:
+            table.add_row(names[true], names[chosen], f"{count:,} of {images[true]:,}")
+        yield table

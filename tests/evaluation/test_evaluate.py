@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 from pathlib import Path
 from statistics import fmean
 
@@ -8,8 +9,9 @@ import torch
 from torch import nn
 
 from metamix_zoo import ZooError, corrupt, create_model, evaluate, train
-from metamix_zoo.data.split import Dataset, Split
+from metamix_zoo.data.split import Dataset, Split, everything
 from metamix_zoo.data.synthetic import synthetic_dataset
+from metamix_zoo.evaluation.comparison import compare
 
 TEST = synthetic_dataset().test
 QUIET = {"quiet": True, "device": "cpu"}
@@ -195,3 +197,35 @@ def test_wrong_released_arrays_are_refused(flat_cifar, released, damage, message
     damage(released)
     with pytest.raises(ZooError, match=message):
         evaluate(NearestBrightness(), "cifar10", corruptions="fog", released_dir=released, **QUIET)
+
+
+def test_class_figures_equal_a_count_by_hand(finished_run):
+    model, rows = create_model(finished_run), TEST.order[:100]
+    labels, chosen = TEST.labels[rows].tolist(), model(TEST.images[rows] / 255).argmax(1).tolist()
+    found = evaluate(model, corruptions="none", limit=100, **QUIET)["classes"]
+    cells = Counter(zip(labels, chosen, strict=True))
+    recall = [100 * cells[label, label] / labels.count(label) for label in range(6)]
+    assert found["accuracy"] == pytest.approx(recall) and found["names"] == model.class_names
+    assert found["balanced_accuracy"] == pytest.approx(fmean(recall))
+    assert {(a, b): n for a, b, n in found["confusions"]} == {
+        (a, b): n for (a, b), n in cells.items() if a != b
+    }
+    counts = [n for _, _, n in found["confusions"]]
+    assert counts == sorted(counts, reverse=True) and "mistakes" not in found
+
+
+def test_an_extension_is_compared_by_the_same_class_il_as_eval(finished_run):
+    before, after = create_model(finished_run / "tasks/02"), create_model(finished_run)
+    uneven = everything(TEST).of_classes([0, 1, 2, 4])[:60]  # tasks of 30, 15 and 15 images
+    found = compare(before, after, uneven, torch.device("cpu"))
+    hits = before(uneven.images / 255).argmax(1) == uneven.labels
+    by_task = [100 * hits[uneven.labels // 2 == task].float().mean() for task in (0, 1)]
+    assert found["old_classes"]["clean"]["before"] == pytest.approx(fmean(by_task))
+    assert found["new_classes"]["clean"]["before"] == 0
+
+
+def test_a_paused_run_stays_unfinished_when_it_is_changed(cli, finished_run):
+    early = finished_run / "tasks/01"
+    assert "Unfinished: step 4 of 12" in cli("eval", early, "--corruptions=none").out
+    described = evaluate(create_model(early).double(), corruptions="none", **QUIET)["model"]
+    assert (described["steps"], described["total_steps"]) == (4, 12)

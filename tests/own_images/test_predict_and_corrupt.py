@@ -57,13 +57,24 @@ def test_a_damaged_image_is_named_and_the_rest_are_classified(cli, finished_run,
     assert printed.count("bars") == printed.count("frame") == printed.count("\n") == 2
 
 
+def test_a_paused_run_is_marked_in_every_format(cli, finished_run, tmp_path):
+    photos, early = write_classes(tmp_path / "photos", ["ring"], 1), finished_run / "tasks/01"
+    assert "step 4 of 12" in cli("predict", early, photos).out
+    rows = csv.DictReader(cli("predict", early, photos, "--csv=-").out.splitlines())
+    assert {row["unfinished"] for row in rows} == {"step 4 of 12"}
+    for run, finished in ((early, False), (finished_run, True)):
+        assert json.loads(cli("predict", run, photos, "--json=-").out)["finished"] is finished
+    with pytest.warns(UserWarning, match="step 4 of 12"):
+        assert next(predict(early, photos)).unfinished == "step 4 of 12"
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ("nothing.png", "no file or folder"),
         ("run/tasks", "no images"),
         ("photos --task 4", "tasks 1 to 3"),
-        ("photos --json photos/ring/0.png", "named like an image"),
+        ("photos --json photos/ring/0.png", "--overwrite"),
     ],
 )
 def test_predict_refuses(refused, finished_run, tmp_path, arguments, message):
