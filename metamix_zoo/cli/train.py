@@ -16,6 +16,7 @@ from metamix_zoo.cli.options import (
     Seed,
     TimeLimit,
 )
+from metamix_zoo.data.tree import is_output
 from metamix_zoo.errors import ZooError
 from metamix_zoo.recipe.compose import load_recipe, parse_overrides
 from metamix_zoo.recipe.parts import is_recipe_name
@@ -50,13 +51,13 @@ def train(
     quiet: Quiet = False,
 ) -> None:
     """Train a recipe. The same command resumes the run."""
-    if Path(recipe).expanduser().is_dir() and not is_recipe_name(recipe):
-        if data_dir is not None or (Path(recipe) / "config.json").is_file():
+    if (folder := Path(recipe).expanduser()).is_dir() and not is_recipe_name(recipe):
+        if data_dir is not None or is_output(path.name for path in folder.iterdir()):
             raise ZooError(
                 f"{recipe} is a folder; to resume a run repeat its command, and to train on your "
                 "images give their folder either as RECIPE or as --data-dir"
             )
-        recipe, data_dir = _FOLDER_RECIPE, Path(recipe)
+        recipe, data_dir = _FOLDER_RECIPE, folder
     settings = load_recipe(recipe, parse_overrides(assignments or [], seed))
     metamix_zoo.train(
         settings,

@@ -50,12 +50,16 @@ class _Reader:
         self.known_keys = {_class_key(name) for name in known}
 
     def is_known(self, folder: Folder) -> bool:
-        return _class_key(folder.name) in self.known_keys
+        """Whether it is a known class: named like one, and without the others inside."""
+        key = _class_key(folder.name)
+        inside = _keys(folder.children) - {key}
+        return key in self.known_keys and inside.isdisjoint(self.known_keys)
 
     def read(self, folder: Folder) -> tuple[ClassFolders, ClassFolders]:
         children = folder.children
         splits = _splits(children)
-        if any(map(_is_labelled, splits["train"])) and not all(map(self.is_known, children)):
+        all_are_classes = len(children) > 1 and all(map(self.is_known, children))
+        if any(map(_is_labelled, splits["train"])) and not all_are_classes:
             return self.read_splits(folder, splits)
         tests = [*splits["test"], *splits["validation"]]
         labelled = [child for child in tests if _is_labelled(child) and not self.is_known(child)]
@@ -83,6 +87,11 @@ class _Reader:
                 f"{folder.path} has {train.name}/ beside {_names(others)}, and no test/, so it may "
                 f"be the training split or a class; rename the test split to test/ or pass "
                 f"{train.path} itself, or, {_AS_CLASSES}"
+            )
+        if not others and self.is_known(train):
+            raise ZooError(
+                f"{train.path} may be the known class {train.name!r}, or the training split; pass "
+                f"{train.path} itself for the split, or move its images directly into it"
             )
         classes = self.classes(self.unwrapped(train), self.known)
         return classes, self.test_classes([splits["test"], splits["validation"]], classes)

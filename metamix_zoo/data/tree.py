@@ -3,7 +3,7 @@
 import os
 import unicodedata
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,6 @@ IMAGE_SUFFIXES = frozenset(
     | {".mpo", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"}
 )
 _CLUTTER = {"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
-# A folder with all the files of one of these sets is a run, a model or a report.
 _OUTPUTS = ({"config.json", ".lock"}, {"config.json", "model.safetensors"}, {"report.html"})
 
 
@@ -55,6 +54,11 @@ def is_image_name(name: str) -> bool:
     return not _is_clutter(name) and name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
 
 
+def is_output(file_names: Iterable[str]) -> bool:
+    """Whether a folder with these files is a run, a model or a report."""
+    return any(map(set(file_names).issuperset, _OUTPUTS))
+
+
 def _is_clutter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _CLUTTER
 
@@ -85,8 +89,7 @@ def _fill(root: Folder) -> Iterator[Folder]:
         entered.add(real)
         with os.scandir(folder.path) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
-        names = {entry.name for entry in entries}
-        if folder is not root and any(files <= names for files in _OUTPUTS):
+        if folder is not root and is_output(entry.name for entry in entries):
             folder.skipped = "a run or a report"
             continue
         inside: list[Folder] = []

@@ -59,13 +59,13 @@ def _unseen_in_folder(model: ZooModel, path: Path | str, trained: Trained | None
             f"{Path(path, 'test', 'CLASS')}"
         )
     test = (trained or Trained()).unseen(folder.images, folder.stored_images)
-    if not len(test):
-        raise ZooError(f"the model trained on every image in {path}, so none can test it")
     seen = len(folder.images) - len(test)
     notes = [f"Left out: images that the model trained on ({seen:,})"] if seen else []
     return _test_only(model, test, folder.describe(None, test, *notes))
 
 
 def _test_only(model: ZooModel, test: Split, notes: tuple[str, ...] = ()) -> Dataset:
+    if not len(test):
+        raise ZooError("the model trained on every image there; pass others with --data-dir")
     nothing = Split(test.images[:0], test.labels[:0])
     return Dataset(OWN_DATA, tuple(model.class_names), nothing, test, notes)

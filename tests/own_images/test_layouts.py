@@ -147,6 +147,17 @@ def test_an_extension_finds_its_new_classes(tmp_path, places, added):
         assert read_own_folder(*arguments).classes == ("frog", "tree frog", *added)
 
 
+def test_a_known_class_named_train_is_not_taken_for_the_split(tmp_path):
+    def labels(name, *places):
+        folder = read_own_folder(build(tmp_path / name, *places), 4, ["bus", "train"], "extend")
+        return [folder.classes[label] for label in folder.images.row_labels]
+
+    assert labels("a", "train/bus,car:1") == ["bus", "car"]
+    assert labels("b", "bus:1", "train/steam,diesel:1") == ["bus", "train", "train"]
+    with pytest.raises(ZooError, match="the known class 'train', or the training split"):
+        labels("c", "train/steam,diesel")
+
+
 def test_runs_and_reports_inside_the_folder_are_no_classes(tmp_path):
     before = read(build(tmp_path, "cat,dog"))
     build(tmp_path, "runs/a/plots", "mine", "report")
