@@ -10,6 +10,7 @@ from torch import Tensor
 from metamix_zoo.corruptions.generate import corrupt
 from metamix_zoo.data.split import Selection
 from metamix_zoo.data.tasks import TaskMap, classes_in
+from metamix_zoo.devices import exact_float32
 from metamix_zoo.evaluation.released import ReleasedArrays
 from metamix_zoo.evaluation.scoring import Batches, Classify, Tally, batches, tally
 from metamix_zoo.files import Document
@@ -48,7 +49,8 @@ class Benchmark:
         # Filtering comes last, so an image is corrupted alike whichever classes are scored.
         if self.released or not torch.isin(self.images.labels, kept).all():
             data = _only(kept.to(self.device), data)
-        return tally(classify, data, tasks)
+        with exact_float32(self.device):
+            return tally(classify, data, tasks)
 
     def _clean(self) -> Batches:
         if self.device.type == "cpu":

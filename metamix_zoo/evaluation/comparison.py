@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from metamix_zoo.corruptions.generate import corrupt, table_name
 from metamix_zoo.corruptions.names import SEVERITIES, TEST
 from metamix_zoo.data.split import Selection
+from metamix_zoo.devices import exact_float32
 from metamix_zoo.evaluation.scoring import Batches, Tally, batches
 from metamix_zoo.evaluation.tables import figures_table, percent
 from metamix_zoo.files import Document
@@ -33,6 +34,7 @@ def compare(before: ZooModel, after: ZooModel, test: Selection, device: torch.de
     is_old = torch.isin(test.labels, before.seen.nonzero())
     is_new = torch.isin(test.labels, after.seen.nonzero()) & ~is_old
 
+    @exact_float32(device)
     def accuracies(data: Batches) -> dict[str, float]:
         tallies = {moment: Tally(after.tasks) for moment in networks}
         for images, labels in data:

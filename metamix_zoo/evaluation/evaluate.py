@@ -155,12 +155,15 @@ def evaluate(
     }
     if on_start:
         on_start(setup)
+    reporter = Reporter(quiet)
+    for note in data.notes:
+        reporter.say(note)
     if isinstance(classify, Classifier) and check_scaling and not external.normalises_itself:
         stated = external.scaling is not None or (mean is not None and std is not None)
         check_input_scaling(classify, images, classes, stated=stated)
 
     clean = benchmark.tally(classify, task_map)
-    by_corruption = _by_corruption(benchmark, classify, setup, Reporter(quiet))
+    by_corruption = _by_corruption(benchmark, classify, setup, reporter)
     robust = robust_summary(by_corruption)
     if robust and kept is not None:
         settings = list(product(robust["averaged"], levels))

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from metamix_zoo.data.folders import image_files
 from metamix_zoo.data.images import read_image
-from metamix_zoo.devices import pick_device
+from metamix_zoo.data.tree import image_files
+from metamix_zoo.devices import exact_float32, pick_device
 from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.results import unfinished
 from metamix_zoo.models.inference import InferenceNetwork
@@ -80,7 +80,8 @@ def _stream(
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         while batch := list(islice(files, _BATCH)):
             images, errors = zip(*pool.map(read, batch), strict=True)
-            logits = network(torch.from_numpy(np.stack(images)).to(device))
+            with exact_float32(device):
+                logits = network(torch.from_numpy(np.stack(images)).to(device))
             shares, columns = logits[:, classes].softmax(1).topk(top_k)
             rows = zip(batch, errors, columns.tolist(), shares.tolist(), strict=True)
             for file, error, best, probabilities in rows:

@@ -5,6 +5,7 @@ The loss does, when the same images are compared under both scalings.
 """
 
 import math
+import warnings
 from dataclasses import replace
 
 import torch
@@ -24,7 +25,7 @@ _USUAL_SCALINGS: dict[str, tuple[PerChannel, PerChannel]] = {
         (0.229, 0.224, 0.225),
     ),
     "mean=0.5, std=0.5": (0.5, 0.5),
-    "mean=0.5, std=1": (0.5, 1),
+    "mean=(0.5, 0.48, 0.44), std=1": ((0.5, 0.48, 0.44), 1),
     "mean=0, std=1/255": (0, 1 / 255),
 }
 _STEP, _MOST_IMAGES = 250, 2000
@@ -61,6 +62,15 @@ class _Trial:
         losses = (self._losses_at(scale) for scale in torch.logspace(-3, 3, 121))
         self.losses = min(losses, key=torch.mean)
 
+    def try_to_grow(self) -> bool:
+        """False if the model checks its input, and rejects this scaling."""
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                self.grow()
+        except ZooError:
+            return False
+        return True
+
     def _losses_at(self, scale: Tensor) -> Tensor:
         losses = F.cross_entropy(self._logits * scale, self._columns, reduction="none")
         return losses.nan_to_num(_HIGHEST_LOSS).clamp(max=_HIGHEST_LOSS)
@@ -82,8 +92,8 @@ def check_input_scaling(
     }
     chance = 1 / len(classes)
     for start in range(0, len(images), _STEP):
-        for trial in (given, *rivals.values()):
-            trial.grow()
+        given.grow()
+        rivals = {words: rival for words, rival in rivals.items() if rival.try_to_grow()}
         count = min(start + _STEP, len(images))
         luck = 3 * math.sqrt(chance * (1 - chance) / count)
         for words, rival in sorted(rivals.items(), key=lambda item: item[1].losses.mean()):

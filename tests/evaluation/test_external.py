@@ -68,6 +68,14 @@ def test_a_model_to_which_scaling_is_all_the_same_is_scored():
     assert evaluate(nearest, "synthetic", **QUIET)["clean"]["class_il"] == 100
 
 
+def test_a_model_that_rejects_other_scalings_is_scored(barely_hurt):
+    def strict(x):
+        assert x.min() >= 0 and x.max() <= 1
+        return barely_hurt(x)
+
+    assert evaluate(strict, "synthetic", **QUIET)["clean"]["class_il"] > 50
+
+
 def test_a_real_network_needs_its_scaling_only_if_it_has_one(real_data):
     network = create_model("metamix_der_cifar10")
     options = {"data_dir": real_data, "limit": 100, **QUIET}
