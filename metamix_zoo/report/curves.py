@@ -10,6 +10,7 @@ from metamix_zoo.evaluation.results import averaged_names
 from metamix_zoo.evaluation.scoring import mean_of_known
 from metamix_zoo.evaluation.tables import SCENARIO_TITLES
 from metamix_zoo.recipe.flat import differences
+from metamix_zoo.report.classes import Confusion
 from metamix_zoo.report.grouping import Estimate, Group, Row, label, show_value
 from metamix_zoo.report.plots import Curve, HeatMap, LinePlot, Plot
 from metamix_zoo.report.result import CLEAN, PARENT
@@ -84,6 +85,8 @@ def row_plots(row: Row) -> Iterator[Plot]:
             about = f"{title} accuracy by corruption and severity"
             names = [name.replace("_", " ") for name in conditions.corruptions]
             yield HeatMap(about, "severity", "", [*map(str, conditions.severities)], names, matrix)
+    if confusion := Confusion.of(row):
+        yield confusion.plot()
     for history in row.histories[:1]:
         logged = [name for name, values in history["log"].items() if values and name != "step"]
         ends = [end for end in history["task_ends"] if end < history["steps"]]

@@ -6,12 +6,12 @@ from functools import cache
 import numpy as np
 import torch
 from PIL import Image, ImageDraw
+from torch.nn.functional import pad
 
 from metamix_zoo.corruptions.generate import corrupt
 from metamix_zoo.corruptions.names import SEVERITIES
 
 SIZE = 32
-_GAP = 1
 
 
 def scene() -> torch.Tensor:
@@ -38,9 +38,11 @@ def strip(corruption: str) -> bytes:
     """A PNG of the clean scene and then each severity, side by side."""
     clean = scene()
     tiles = [clean, *(corrupt(clean, corruption, severity) for severity in SEVERITIES)]
-    image = Image.new("RGB", (len(tiles) * (SIZE + _GAP) - _GAP, SIZE), "white")
-    for number, tile in enumerate(tiles):
-        image.paste(Image.fromarray(tile[0].permute(1, 2, 0).numpy()), (number * (SIZE + _GAP), 0))
-    png = io.BytesIO()
+    return as_png(pad(torch.cat(tiles), (1, 0), value=255).permute(1, 2, 0, 3).flatten(2)[..., 1:])
+
+
+def as_png(pixels: torch.Tensor, longest_side: int = 256) -> bytes:
+    image, png = Image.fromarray(pixels.permute(1, 2, 0).numpy()), io.BytesIO()
+    image.thumbnail((longest_side, longest_side))
     image.save(png, "PNG")
     return png.getvalue()

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from metamix_zoo import __version__
 from metamix_zoo.corruptions.names import TEST, VALIDATION
 from metamix_zoo.evaluation.tables import SCENARIO_TITLES
-from metamix_zoo.report import captions, gallery
+from metamix_zoo.report import captions, classes, gallery
 from metamix_zoo.report.grouping import Group
 from metamix_zoo.report.plots import Plot
 from metamix_zoo.report.tables import LEGEND, SIGNATURE, Table
@@ -42,6 +42,7 @@ def page(
         tables=tables,
         left_out=left_out,
         captions=captions,
+        classes=classes,
         plots=plots,
         files=files,
         gallery={name: gallery.strip(name) for name in (*TEST, *VALIDATION)},

@@ -108,15 +108,17 @@ class HeatMap(Plot):
     matrix: Matrix
 
     def _draw(self) -> Figure:
-        figure = self._figure(left=0.5 + 0.06 * max(map(len, self.rows)), below=0.45)
-        axes, width = figure.axes[0], len(self.columns)
+        width = len(self.columns)
+        is_large = max(width, len(self.rows)) > _MOST_WRITTEN_CELLS
+        figure = self._figure(0.7 if is_large else 0.5 + 0.06 * max(map(len, self.rows)), 0.45)
+        axes = figure.axes[0]
         values = np.array([[*row, *[None] * (width - len(row))] for row in self.matrix], float)
         image = axes.imshow(values, "Blues", vmin=0, vmax=100, aspect="auto", interpolation="none")
-        if max(values.shape) > _MOST_WRITTEN_CELLS:
+        if is_large:
             figure.colorbar(image, label="%")
             return figure
         axes.set_xticks(range(width), self.columns)
-        axes.set_yticks(range(len(self.rows)), self.rows)
+        axes.set_yticks(range(len(self.rows)), [printable(name) for name in self.rows])
         for y, x in np.argwhere(np.isfinite(values)):
             ink = "white" if values[y, x] > 60 else "black"
             axes.text(x, y, f"{values[y, x]:.0f}", color=ink, size=7, ha="center", va="center")

@@ -58,7 +58,7 @@ class Collection:
     def _add_file(self, path: Path) -> None:
         if not self._is_first_visit(path):
             return
-        result, run = read_result(path), _run_of(path)
+        result, run = read_result(path), run_of(path)
         if (run / WEIGHTS).is_file() and result.sha256 != self._checksum(run):
             self.left_out.append(f"{path} is of other weights than its run's; score it again")
         else:
@@ -76,7 +76,7 @@ class Collection:
 
 
 def read_result(path: Path) -> Result:
-    document, run = read_document(path), _run_of(path)
+    document, run = read_document(path), run_of(path)
     try:
         model = document["model"]
         history = _of_this_model(run / HISTORY, model, "recipe", "steps")
@@ -85,7 +85,7 @@ def read_result(path: Path) -> Result:
         raise ZooError(f"{path} is not a results file of `metamix-zoo eval`") from error
 
 
-def _run_of(path: Path) -> Path:
+def run_of(path: Path) -> Path:
     folder = path.absolute().parent
     return folder.parent if folder.name == RESULTS and not (folder / HISTORY).is_file() else folder
 

@@ -14,13 +14,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from markdown_it import MarkdownIt
 from PIL import Image
 
 import metamix_zoo
 from metamix_zoo.corruptions.names import TEST
+from metamix_zoo.publish.release import collect
 from metamix_zoo.report import curves, gallery, sources
 from metamix_zoo.report import tables as formats
+from metamix_zoo.report.classes import Confusion, mistakes
 from metamix_zoo.report.grouping import group_results
 from metamix_zoo.report.result import Result
 from metamix_zoo.report.sources import Collection
@@ -327,6 +330,54 @@ def test_only_an_earlier_reports_plots_are_replaced(cli, refused, edited, tmp_pa
     assert all((plots / name).read_bytes() == content for name, content in first.items())
     pdf.write_text("mine")
     assert pdf.name in refused("report", source) and pdf.read_text() == "mine"
+
+
+def test_confusions_are_pooled_by_class_name(edited):
+    def classes(names, images, confusions):
+        found = {"names": names, "images": images, "confusions": confusions}
+        return {"classes": found | {"balanced_accuracy": 50}}
+
+    first = classes(["cat", "dog", "eel"], [10, 4, 0], [[0, 1, 3], [1, 0, 1]])
+    second = classes(["dog", "eel", "cat"], [4, 0, 10], [[2, 0, 5], [2, 1, 4]])
+    groups = grouped(edited(first), edited(second, seed=1))
+    confusion = Confusion.of(groups[0].rows[0])
+    assert confusion.by_class() == [(0, "cat", 10, 40), (1, "dog", 4, 87.5)]
+    assert confusion.pairs() == [("cat", "dog", 4), ("cat", "eel", 2), ("dog", "cat", 0.5)]
+    assert confusion.plot().matrix[:2] == [[40, 40, 20], [12.5, 87.5, 0]]
+    assert ["Balanced" in table.header for table in make_tables(groups)] == [True, False]
+
+
+def test_a_folder_models_mistakes_are_shown_and_not_published(cli, tiny, tmp_path):
+    generator, classes = np.random.default_rng(0), {}
+    for name, number in itertools.product(("<i>a", "$b$ 鳥", "c"), range(10)):
+        pixels = generator.integers(0, 256, (32, 32, 3), np.uint8)
+        (tmp_path / "images" / name).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(tmp_path / "images" / name / f"{number}.png")
+        classes[pixels.tobytes()] = name
+    settings = tiny | {"data.size": 32, "train.min_task_steps": 0}
+    run = tmp_path / "run"
+    metamix_zoo.train(
+        "none_der_folder.demo", run, data_dir="images", overrides=settings, quiet=True
+    )
+    assert cli("eval", run, "--corruptions=none").status == 0
+    (row,) = group_results(Collection([run]).results)[0][0].rows
+    model, shown = metamix_zoo.create_model(run), mistakes(row)
+    assert len(shown) == round(6 * (1 - row.score("class_il", "clean").mean / 100)) > 0
+    for mistake in shown:
+        pixels = np.array(Image.open(io.BytesIO(mistake.png)))
+        best = model(torch.from_numpy(pixels).permute(2, 0, 1)[None] / 255)[0].softmax(0).max(0)
+        assert classes[pixels.tobytes()] == mistake.true != mistake.predicted
+        assert mistake.predicted == model.class_names[best.indices]
+        assert mistake.confidence == pytest.approx(100 * best.values.item(), abs=0.1)
+
+    assert cli("report", run, "--out", run / "results").status == 0
+    page = Page((run / "results/report.html").read_text("utf-8"))
+    assert "<i>a" in page.texts and "i" not in page.tags
+    assert all(any(base64.b64encode(m.png).decode() in link for link in page.links) for m in shown)
+    shared = {"config.json", "model.safetensors", "training.json", "results/test-none.json"}
+    assert set(collect(run).files) == shared
+    shutil.rmtree(run / "test_images")
+    assert not mistakes(row)
 
 
 def test_curves_pool_the_seeds(edited):
