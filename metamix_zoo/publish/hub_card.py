@@ -7,7 +7,7 @@ from huggingface_hub import EvalResult, ModelCardData
 
 from metamix_zoo.corruptions.names import select
 from metamix_zoo.data.sources import SOURCES
-from metamix_zoo.evaluation.results import file_name, is_own_test_score
+from metamix_zoo.evaluation.results import file_name, is_own_test_score, unfinished
 from metamix_zoo.evaluation.tables import SCENARIO_TITLES, percent
 from metamix_zoo.files import Document
 from metamix_zoo.markdown import bullets, code_block, plain, table
@@ -24,7 +24,7 @@ def hub_card(release: Release, repo: str) -> str:
     sections = [
         f"---\n{_metadata(release, repo).to_yaml()}\n---",
         f"# {plain(recipe.name)}",
-        *_unfinished(release),
+        *([f"**Unfinished: {progress}.**"] if (progress := unfinished(model.header)) else []),
         f"An image classifier that learned {sum(map(len, names))} classes in {len(names)} tasks, "
         "trained with metamix-zoo. Its name is AUGMENTATION\\_LEARNER\\_DATA.PROTOCOL.",
         "## Use",
@@ -52,7 +52,7 @@ def hub_card(release: Release, repo: str) -> str:
 
 def _metadata(release: Release, repo: str) -> ModelCardData:
     recipe = release.model.recipe
-    unfinished, notes = _unfinished(release), " ".join(caveats(recipe))
+    is_paused, notes = unfinished(release.model.header), " ".join(caveats(recipe))
     source = SOURCES.get(recipe.data.name)
     figures = [
         EvalResult(
@@ -67,7 +67,7 @@ def _metadata(release: Release, repo: str) -> ModelCardData:
         )
         for results in release.results.values()
         # Leaderboards read this without the card's warnings.
-        if not unfinished and not _is_other_test(results)
+        if not is_paused and not _is_other_test(results)
         for kind in ("clean", "robust")
         for scenario, title in SCENARIO_TITLES.items()
         if results[kind]
@@ -79,7 +79,7 @@ def _metadata(release: Release, repo: str) -> ModelCardData:
         tags=[
             "continual-learning",
             "corruption-robustness",
-            *(["unfinished"] if unfinished else []),
+            *(["unfinished"] if is_paused else []),
         ],
         datasets=[source.repo] if source else None,
         base_model=recipe.model.pretrained or None,
@@ -121,11 +121,6 @@ def _images(results: Document) -> str:
     return f"{'a sample of ' * bool(data['limit'])}{data['images']:,} {data['split']} images"
 
 
-def _unfinished(release: Release) -> list[str]:
-    steps, total = (release.model.header[key] for key in ("steps", "total_steps"))
-    return [f"**Unfinished: step {steps:,} of {total:,}.**"] if steps < total else []
-
-
 def _corruptions(results: Document) -> str:
     if not results["robust"]:
         return "none"
@@ -146,7 +141,7 @@ def _commands(release: Release) -> list[str]:
         train += as_options(changes)
     if recipe.data.name == OWN_DATA and not extension:
         train.append("--data-dir IMAGE_FOLDER")
-    if header["steps"] < header["total_steps"]:
+    if unfinished(header):
         train.append(f"--max-steps {header['steps']}")
     evaluations = [
         _eval_command(results)

@@ -1,11 +1,10 @@
 """A group's conditions in words, with everything that limits what its figures mean."""
 
 from metamix_zoo.corruptions.names import TEST
-from metamix_zoo.evaluation.results import averaged_names
+from metamix_zoo.evaluation.results import averaged_names, short_digest
 from metamix_zoo.recipe.comparability import caveats
 from metamix_zoo.report.grouping import MOST_IN_A_LABEL, Group, show_settings
 from metamix_zoo.report.result import Conditions
-from metamix_zoo.zoo.tensor_file import document_digest
 
 _DIGITS = 8
 _UNKNOWN = (
@@ -22,6 +21,7 @@ def heading(group: Group) -> str:
     marks = {
         "held-out images": found.split == "validation",
         "not the test score": found.other_test,
+        "a sample": found.limit,
         "unfinished": found.unfinished,
     }
     return ", ".join([*words, *(mark for mark, holds in marks.items() if holds)])
@@ -35,7 +35,7 @@ def cautions(group: Group) -> str:
         if recipe and found.buffer_size and not row.results[0].conditions.buffer_size:
             lines.append(f"{recipe.name} has no buffer.")
     if found.unfinished:
-        lines.append("Unfinished: step {:,} of {:,}.".format(*found.unfinished))
+        lines.append(f"Unfinished: {found.unfinished}.")
     if found.other_test:
         lines.append("These are not the test images and tasks that the models were trained with.")
     if found.limit:
@@ -57,9 +57,8 @@ def setup(group: Group) -> str:
             f"Avg is over {len(averaged)} {kind}corruption{'s' * (len(averaged) > 1)}.",
         ]
     sizes = found.task_sizes if len(set(found.task_sizes)) > 1 else found.task_sizes[:1]
-    lines.append(
-        f"{len(found.task_sizes)} tasks of {', '.join(map(str, sizes))} classes, {_order(found)}."
-    )
+    tasks = f"{len(found.task_sizes)} task{'s' * (len(found.task_sizes) > 1)}"
+    lines.append(f"{tasks} of {', '.join(map(str, sizes))} classes, {_order(found)}.")
     if found.train_fingerprint:
         lines.append(f"Training data fingerprint {found.train_fingerprint[:_DIGITS]}.")
     if group.shared_changes:
@@ -80,4 +79,4 @@ def _order(conditions: Conditions) -> str:
     classes = [class_id for task in tasks for class_id in task]
     if classes == list(range(len(classes))):
         return "in label order"
-    return f"in an order of their own ({document_digest({'tasks': tasks})[:_DIGITS]})"
+    return f"in an order of their own ({short_digest(tasks)})"

@@ -27,7 +27,7 @@ def comparison_plots(rows: list[Row]) -> Iterator[Plot]:
             yield severity_plot(rows, scenario)
         for metric, (about, unit) in _OVER_TASKS.items():
             curves = {row.label: over_tasks(row, scenario, metric) for row in rows}
-            if any(curves.values()):
+            if any(max(curve, default=1) > 1 for curve in curves.values()):
                 yield LinePlot(f"{title} {about}", "after task", unit, curves)
 
 
@@ -69,14 +69,14 @@ def sweep_plots(group: Group, groups: list[Group]) -> Iterator[Plot]:
                 }
                 for line, points in lines.items()
             }
-            accuracy = f"{group.headline} {title} accuracy"
+            accuracy = f"{group.headline.capitalize()} {title} accuracy"
             yield LinePlot(f"{accuracy} by {key}", key, f"{accuracy}, %", curves, ticks=ticks)
 
 
 def row_plots(row: Row) -> Iterator[Plot]:
     conditions = row.results[0].conditions
     for scenario, title in SCENARIO_TITLES.items():
-        if matrix := accuracy_matrix(row, scenario):
+        if (matrix := accuracy_matrix(row, scenario)) and len(matrix[-1]) > 1:
             about = f"{title} accuracy matrix (clean {row.histories[0]['scored_on']} images)"
             tasks = [str(task + 1) for task in range(len(matrix[-1]))]
             learned = [str(len(line)) for line in matrix]

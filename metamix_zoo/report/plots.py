@@ -72,14 +72,14 @@ class Plot:
 
 @dataclass(frozen=True)
 class LinePlot(Plot):
-    """Each curve's mean, in a band of one standard deviation."""
+    """Each curve's mean, with one standard deviation either way."""
 
     curves: dict[str, Curve]
     dividers: Sequence[int] = ()
     ticks: Sequence[str] = ()  # names for x = 0, 1, ...
 
     def _draw(self) -> Figure:
-        figure = self._figure(left=0.65, below=0.55 + 0.15 * len(self.curves))
+        figure = self._figure(left=0.65, below=0.55 + 0.15 * sum(map(bool, self.curves.values())))
         axes, styles, legend = figure.axes[0], cycle(product(_DASHES, _COLOURS)), {}
         for (label, curve), (dash, colour) in zip(self.curves.items(), styles, strict=False):
             if not curve:
@@ -88,7 +88,10 @@ class LinePlot(Plot):
             mean, spread = np.array([(y.mean, y.spread or 0) for y in curve.values()]).T
             (line,) = axes.plot(x, mean, color=colour, linestyle=dash, marker=marker, ms=3.5)
             legend[printable(label)] = line
-            axes.fill_between(x, mean - spread, mean + spread, color=colour, alpha=0.14, lw=0)
+            if self.ticks:
+                axes.vlines(x, mean - spread, mean + spread, color=colour, linewidth=1)
+            else:
+                axes.fill_between(x, mean - spread, mean + spread, color=colour, alpha=0.14, lw=0)
         for divider in self.dividers:
             axes.axvline(divider, color="#8b949e", linewidth=0.6, linestyle="dotted")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))

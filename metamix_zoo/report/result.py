@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from metamix_zoo.corruptions.names import IDENTITY, TEST, VALIDATION
-from metamix_zoo.evaluation.results import is_own_test_score
+from metamix_zoo.evaluation.results import is_own_test_score, unfinished
 from metamix_zoo.evaluation.scoring import SCENARIOS
 from metamix_zoo.files import Document
 from metamix_zoo.recipe.migration import settings_of
@@ -38,7 +38,7 @@ class Conditions:
     train_fingerprint: str | None
     held_out: float | None
     other_test: bool | None  # not the test images and tasks that the model was trained with
-    unfinished: tuple[int, int] | None  # the step, and the total
+    unfinished: str | None  # how far a paused run has come
 
     def with_any_buffer(self) -> "Conditions":
         return replace(self, buffer_size=None)
@@ -134,7 +134,6 @@ def _optional_scores(results: Document, scenario: str) -> dict[str, float]:
 def _conditions(results: Document, settings: Document) -> Conditions:
     model, data, corruptions = results["model"], results["data"], results["corruptions"]
     tasks = tuple(tuple(sorted(task)) for task in results["tasks"])
-    progress = model.get("steps", 0), model.get("total_steps", 0)
     return Conditions(
         data=str(data["name"]),
         split=str(data["split"]),
@@ -155,5 +154,5 @@ def _conditions(results: Document, settings: Document) -> Conditions:
         other_test=(data["split"] != "validation" and not is_own_test_score(results))
         if settings
         else None,
-        unfinished=progress if progress[0] < progress[1] else None,
+        unfinished=unfinished(model),
     )

@@ -286,11 +286,11 @@ def test_a_grid_has_short_names_and_a_plot_for_each_setting(edited):
     assert all(f"{label} has augmentation.js_weight=" in notes for label in labels)
     plots = {plot.title: plot for group in groups for plot in curves.sweep_plots(group, groups)}
     assert len(plots) == 2 * len(grid)
-    by_rate = plots["robust Class-IL accuracy by train.lr"]
+    by_rate = plots["Robust Class-IL accuracy by train.lr"]
     assert by_rate.ticks == ["0.02", "0.1", "0.5"] and len(by_rate.curves) == 16
     lines = {tuple(round(y.mean, 6) for y in c.values()) for c in by_rate.curves.values()}
     assert lines == {(0.4, 1.2, 5.2), (30.2, 31, 35)}
-    assert plots["robust Class-IL accuracy by learner.buffer_size"].ticks == ["20", "3000"]
+    assert plots["Robust Class-IL accuracy by learner.buffer_size"].ticks == ["20", "3000"]
 
 
 def test_tables_have_backward_transfer_and_cost_where_every_seed_does(edited):
