@@ -37,6 +37,11 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
     return torch.device(name)
 
 
+def is_gpu_refusal(message: str) -> bool:
+    """Whether this is an error of `pick_device` for a GPU, as another process printed it."""
+    return bool(re.match(r"there is no device cuda|torch \S+ cannot use the GPU", message))
+
+
 def _gpu_problem(name: str) -> str | None:
     """torch counts cards that it has no kernels or no driver for, so run one kernel."""
     try:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from metamix_zoo.cli.options import Assignments, DataDir, TimeLimit
+from metamix_zoo.cli.options import Assignments, DataDir, Overwrite, TimeLimit
 from metamix_zoo.errors import ZooError
 from metamix_zoo.training.stopping import StopRequests
 
@@ -17,11 +17,20 @@ def sweep(
     ],
     seeds: Annotated[int, Option(min=1, max=1000, metavar="N", help="Seeds 0 to N - 1.")] = 1,
     assignments: Assignments = None,
+    grid: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=A,B,C", help="A run for each value; repeat it for all combinations."),
+    ] = None,
     out: Annotated[Path, Option(help="The folder for the runs and their logs.")] = Path("runs"),
     data_dir: DataDir = None,
     time_limit: TimeLimit = None,
     corruptions: Annotated[str, Option(help="As for `eval`.")] = "all",
     limit: Annotated[int | None, Option(min=1, help="As for `eval`.")] = None,
+    keep_tasks: Annotated[
+        bool,
+        Option("--keep-tasks", help="Keep each task's model, and score backward transfer."),
+    ] = False,
+    overwrite: Overwrite = False,
     per_gpu: Annotated[int | None, Option(min=1, help="Runs on each card. Default: 2.")] = None,
     jobs: Annotated[int | None, Option(min=1, help="The most runs at a time.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only show each run's state.")] = False,
@@ -45,8 +54,16 @@ def sweep(
     from metamix_zoo.sweep.status import Status
 
     data_dir = data_dir and data_dir.expanduser().absolute()
-    options = Options(out.expanduser(), tuple(assignments or ()), data_dir, corruptions, limit)
-    planned = plan(patterns, seeds, options)
+    options = Options(
+        out.expanduser(),
+        tuple(assignments or ()),
+        data_dir,
+        corruptions,
+        limit,
+        keep_tasks,
+        overwrite,
+    )
+    planned = plan(patterns, seeds, options, grid or ())
     if slurm:
         status = run_on_slurm(planned, sbatch_options(sbatch or ()), jobs, time_limit, dry_run)
     else:

@@ -1,18 +1,29 @@
 """One run of a sweep: how far it has come, and the commands that take it further."""
 
-from dataclasses import dataclass
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from metamix_zoo.corruptions.names import SEVERITIES, select
+from metamix_zoo.data.datasets import load_dataset
+from metamix_zoo.data.migration import old_run_dataset
+from metamix_zoo.data.split import Dataset
+from metamix_zoo.errors import ZooError
 from metamix_zoo.files import Document, read_document
-from metamix_zoo.recipe.schema import Recipe
+from metamix_zoo.outputs import check_output, starts_with
+from metamix_zoo.recipe.schema import OWN_DATA, Recipe
 from metamix_zoo.training.run_folder import check_usable
-from metamix_zoo.zoo.checkpoint import HISTORY, RESULTS, WEIGHTS
+from metamix_zoo.zoo.checkpoint import CONFIG, HISTORY, RESULTS, WEIGHTS, task_folder
 from metamix_zoo.zoo.tensor_file import read_tensors
 
 DONE, TRAINED, NEW = "done", "trained, not scored", "not started"
 
 Command = list[str]  # the arguments of `metamix-zoo`
+Fingerprint = tuple[list[str], str, str]  # of a data set: its classes, training and test images
+
+is_log = starts_with(re.compile(r"\$ (\w+=\S* )*metamix-zoo "))
 
 
 @dataclass(frozen=True)
@@ -24,6 +35,10 @@ class Options:
     data_dir: Path | None = None
     corruptions: str = "all"
     limit: int | None = None
+    keep_tasks: bool = False
+    overwrite: bool = False
+    # Each data set is read once in a sweep, however many runs have it.
+    fingerprints: dict[str, Fingerprint] = field(default_factory=dict, compare=False)
 
     @property
     def logs(self) -> Path:
@@ -34,6 +49,7 @@ class Options:
 class Job:
     name: str
     source: str  # the recipe's name or file
+    assignments: tuple[str, ...]  # the shared ones, and its point of the grid
     recipe: Recipe
     options: Options
 
@@ -47,25 +63,76 @@ class Job:
         return self.options.logs / f"{self.name}.log"
 
     def state(self) -> str:
-        """Raises ZooError if the folder holds anything but this run."""
-        has_history = (self.folder / HISTORY).is_file()
-        history = read_document(self.folder / HISTORY) if has_history else {}
+        """Raises ZooError if the folder holds anything but this run, on this data."""
+        history = self._history()
+        trained = history.get("finished") and (self.folder / WEIGHTS).is_file()
         # A finished run needs no training state, which people delete to save space.
-        if history.get("finished") and Recipe.from_document(history["recipe"]) == self.recipe:
-            return DONE if self._is_scored() else TRAINED
-        check_usable(self.folder, self.recipe)
-        if not history:
-            return NEW
+        if not (trained and Recipe.from_document(history["recipe"]) == self.recipe):
+            check_usable(self.folder, self.recipe)
+        if history:
+            self._check_data()
+            self._check_kept_tasks(history)
+        if trained and self._is_scored():
+            return DONE
+        check_output(self.log, is_log, self.options.overwrite)
+        if trained or not history:
+            return TRAINED if trained else NEW
         return f"paused at step {history['steps']:,} of {history['total_steps']:,}"
 
-    def commands_left(self) -> list[Command]:
-        options, folder = self.options, str(self.folder.absolute())
+    def commands_left(self, on_gpu: bool) -> Iterator[Command]:
+        """Each is worked out once the one before it has run."""
+        options, folder, state = self.options, str(self.folder.absolute()), self.state()
+        # Under `auto`, a run would take the CPU in place of a card that does not work.
+        shared = ["--device=cuda"] if on_gpu else []
         data = [f"--data-dir={options.data_dir}"] if options.data_dir else []
-        limit = [f"--limit={options.limit}"] if options.limit else []
-        train = ["train", self.source, f"--seed={self.recipe.train.seed}", f"--out={folder}", *data]
-        train += [f"--set={assignment}" for assignment in options.assignments]
-        score = ["eval", folder, f"--corruptions={options.corruptions}", *data, *limit]
-        return {DONE: [], TRAINED: [score]}.get(self.state(), [train, score])
+        if state not in (TRAINED, DONE):
+            train = ["train", self.source, f"--seed={self.recipe.train.seed}", f"--out={folder}"]
+            train += [f"--set={assignment}" for assignment in self.assignments]
+            train += ["--keep-tasks"] if options.keep_tasks else []
+            yield [*train, *data, *shared]
+        if state != DONE:
+            score = ["eval", folder, f"--corruptions={options.corruptions}"]
+            score += data if self.recipe.data.name != OWN_DATA else []  # it keeps its test images
+            score += [f"--limit={options.limit}"] if options.limit else []
+            score += ["--backward-transfer"] if self._has_backward_transfer() else []
+            score += ["--overwrite"] if options.overwrite else []
+            yield [*score, *shared]
+
+    def _history(self) -> Document:
+        return read_document(self.folder / HISTORY) if (self.folder / HISTORY).is_file() else {}
+
+    def _check_data(self) -> None:
+        """By content: the same path may hold other images, and another path the same ones."""
+        data, data_dir, known = self.recipe.data, self.options.data_dir, self.options.fingerprints
+        config = read_document(self.folder / CONFIG)
+        stored = config["data"]
+        if old_run_dataset(self.folder, data_dir):
+            return
+        if (key := f"{data.name} {data.size}") not in known:
+            known[key] = _fingerprint(load_dataset(data.name, data_dir, data.size))
+        if known[key] != (
+            config["label_names"],
+            stored["train_fingerprint"],
+            stored["test_fingerprint"],
+        ):
+            source = data_dir or os.environ.get("METAMIX_ZOO_DATA") or data.name
+            raise ZooError(
+                f"{self.folder} holds a run on other data than is now in {source}; pass what it "
+                "began with as --data-dir, or choose another folder with --out"
+            )
+
+    def _check_kept_tasks(self, history: Document) -> None:
+        ended = sum(end <= history["steps"] for end in history["task_ends"][:-1])
+        kept = all((task_folder(self.folder, task) / WEIGHTS).is_file() for task in range(ended))
+        if self.options.keep_tasks and not kept:
+            raise ZooError(
+                f"{self.folder} was trained without --keep-tasks; choose another folder with --out"
+            )
+
+    def _has_backward_transfer(self) -> bool:
+        """Not for a run that learns all of its tasks at once."""
+        wanted = self.options.keep_tasks and bool(select(self.options.corruptions))
+        return wanted and len(self._history()["task_ends"]) > 1
 
     def _is_scored(self) -> bool:
         weights = read_tensors(self.folder / WEIGHTS)[1]["sha256"]
@@ -74,17 +141,25 @@ class Job:
                 results = read_document(path)
                 if results["model"]["sha256"] == weights and self._asks_for(results):
                     return True
-            except (ValueError, KeyError):
+            except (ValueError, KeyError, TypeError):
                 continue  # a damaged or foreign file is no score
         return False
 
     def _asks_for(self, results: Document) -> bool:
         data, corruptions, limit = results["data"], results["corruptions"], self.options.limit
         limit_takes_all = limit is not None and limit >= data["images"] and not data["limit"]
+        split, images = ("validation", "train") if self.recipe.data.validation else ("test", "test")
+        own_images = self._history()["data"][f"{images}_fingerprint"]
         return (
             (data["limit"] == limit or limit_takes_all)
-            and data["split"] == ("validation" if self.recipe.data.validation else "test")
+            and (data["split"], data["fingerprint"]) == (split, own_images)
+            and not results.get("custom")  # other tasks, or another precision
             and set(corruptions["names"]) == set(select(self.options.corruptions))
             and tuple(corruptions["severities"]) == SEVERITIES
             and (corruptions["source"], corruptions["seed"]) == ("generated", 0)
+            and (not self._has_backward_transfer() or "backward_transfer" in results["robust"])
         )
+
+
+def _fingerprint(dataset: Dataset) -> Fingerprint:
+    return list(dataset.classes), dataset.train.fingerprint, dataset.test.fingerprint

@@ -1,7 +1,8 @@
-"""From patterns and seeds to the runs of a sweep. All input is checked before any run starts."""
+"""From patterns, a grid and seeds to the runs of a sweep, with all input checked first."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from itertools import product
 from pathlib import Path
 
 from metamix_zoo.corruptions.names import select
@@ -9,8 +10,8 @@ from metamix_zoo.errors import ZooError, unknown
 from metamix_zoo.files import check_writable
 from metamix_zoo.recipe.compose import load_recipe, parse_overrides
 from metamix_zoo.recipe.parts import list_recipes
+from metamix_zoo.sweep.grid import grid_points, run_name
 from metamix_zoo.sweep.job import Job, Options
-from metamix_zoo.training.run_folder import default_folder
 
 
 def matching(pattern: str) -> list[str]:
@@ -26,31 +27,35 @@ def matching(pattern: str) -> list[str]:
     raise unknown("recipe", pattern, names)
 
 
-def plan(patterns: Sequence[str], seeds: int, options: Options) -> list[Job]:
+def plan(
+    patterns: Sequence[str], seeds: int, options: Options, grid: Sequence[str] = ()
+) -> list[Job]:
     """Every recipe's first seed comes before any second one, so a cut-off sweep fills a table."""
-    _check(options)
+    points = grid_points(grid)
+    _check(options, set(points[0]))
     sources = [source for pattern in patterns for source in matching(pattern)]
     jobs: dict[str, Job] = {}
-    for seed in range(seeds):
-        overrides = parse_overrides(options.assignments, seed)
-        for source in sources:
-            try:
-                recipe = load_recipe(source, overrides)
-            except ZooError as error:
-                raise ZooError(f"{source}: {error}") from error
-            name = default_folder(recipe).name
-            job = jobs.setdefault(name, Job(name, source, recipe, options))
-            if job.recipe != recipe:
-                raise ZooError(
-                    f"{job.source} and {source} would share {job.folder}; give each its own --out"
-                )
+    for seed, source, point in product(range(seeds), sources, points):
+        assignments = (*options.assignments, *map("=".join, point.items()))
+        try:
+            recipe = load_recipe(source, parse_overrides(assignments, seed))
+        except ZooError as error:
+            raise ZooError(f"{source}: {error}") from error
+        new = Job(run_name(recipe, point), source, assignments, recipe, options)
+        job = jobs.setdefault(new.name.casefold(), new)  # as some file systems compare names
+        if job.recipe != recipe:
+            both = f"{job.source} and {source}" if job.source != source else "two points of --grid"
+            raise ZooError(f"{both} would share {job.folder}; give each its own --out")
     return list(jobs.values())
 
 
-def _check(options: Options) -> None:
+def _check(options: Options, swept: set[str]) -> None:
     select(options.corruptions)
-    if "train.seed" in parse_overrides(options.assignments):
+    fixed = set(parse_overrides(options.assignments))
+    if "train.seed" in fixed | swept:
         raise ZooError("a sweep sets train.seed itself; use --seeds")
+    if fixed & swept:
+        raise ZooError(f"{min(fixed & swept)} is in both --set and --grid")
     if options.data_dir and not options.data_dir.is_dir():
         raise ZooError(f"the data folder {options.data_dir} does not exist")
     check_writable(options.logs / "RUN.log")

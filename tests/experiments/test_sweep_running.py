@@ -2,19 +2,26 @@
 
 import json
 import os
+import pickle
+import random
 import shutil
 import signal
+import subprocess
 import sys
 import threading
 import time
 from pathlib import Path
 
 import pytest
+import torch
+from filelock import FileLock
+from PIL import Image
 
 import metamix_zoo
+from metamix_zoo.sweep import local
 from metamix_zoo.sweep.job import Options
 from metamix_zoo.sweep.plan import plan
-from metamix_zoo.sweep.slurm import SlurmTask, sbatch_options
+from metamix_zoo.sweep.slurm import SlurmTask, asks_for_gpu, sbatch_options
 
 QUICK = ["--corruptions=contrast", "--limit=12", "--jobs=1"]
 ENDLESS = "train.epochs=10000"
@@ -70,10 +77,122 @@ def test_only_the_scores_asked_for_count_as_done(cli, finished_run, tiny_options
     assert "other settings" in cli(*command, "--set=train.lr=0.5").out
     path = folder / "results/test-none.json"
     results = json.loads(path.read_text())
-    results["model"]["sha256"] = "0" * 64
-    for content in (json.dumps(results), "{"):
+    others = [
+        {"model": results["model"] | {"sha256": "0" * 64}},
+        {"data": results["data"] | {"fingerprint": "0" * 16}},
+        {"data": results["data"] | {"split": "validation"}},
+        {"corruptions": results["corruptions"] | {"seed": 1}},
+        {"custom": ["tasks"]},
+        {"custom": ["precision"]},
+        {"model": None},
+    ]
+    for content in (*(json.dumps(results | other) for other in others), "{"):
         path.write_text(content)
         assert "not scored" in cli(*command, "--corruptions=none").out
+
+
+def write_images(folder, first):
+    for number in range(first, first + 10):
+        (folder / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        noise = random.Random(number).randbytes(16 * 16 * 3)
+        Image.frombytes("RGB", (16, 16), noise).save(folder / "ab"[number % 2] / f"{number}.png")
+    return folder
+
+
+def test_a_run_on_other_data_is_never_done(cli, tiny_options, tmp_path, monkeypatch):
+    mine, other = write_images(tmp_path / "mine", 0), write_images(tmp_path / "other", 10)
+    small = ["--set=data.size=16", "--set=train.min_task_steps=0"]
+    run = ["none_der_folder.demo", *tiny_options, *small]
+    cli("train", *run, "--data-dir=mine")
+    cli("train", *run, "--data-dir=mine", "--seed=1", "--max-steps=1")
+    cli("eval", "runs/none_der_folder.demo-seed0", "--corruptions=none")
+
+    def totals(*data):
+        status, out, _ = cli("sweep", *run, *data, "--seeds=2", "--corruptions=none", "--dry-run")
+        assert status == ("run on other data" in out)
+        return out.splitlines()[-1]
+
+    same, refused = "1 done, 1 left, 0 failed", "0 done, 0 left, 2 failed"
+    assert totals("--data-dir=mine") == same
+    assert totals("--data-dir", shutil.copytree(mine, tmp_path / "moved")) == same
+    assert totals("--data-dir=other") == refused
+    monkeypatch.setenv("METAMIX_ZOO_DATA", str(other))
+    assert totals() == refused
+    (tmp_path / "moved/b").rename(tmp_path / "moved/c")
+    assert totals("--data-dir=moved") == refused
+    shutil.copy(other / "a/10.png", mine / "a/0.png")
+    assert totals("--data-dir=mine") == refused
+
+
+def test_a_grid_with_kept_tasks_gives_backward_transfer_in_the_report(cli, tiny_options, tmp_path):
+    command = ["sweep", "none_der_synthetic", "--grid=train.lr=0.01", *tiny_options, *QUICK]
+    assert "1 done" in cli(*command, "--keep-tasks").out
+    folder = tmp_path / "runs/none_der_synthetic.demo-lr=0.01-seed0"
+    path = folder / "results/test-contrast-limit12.json"
+    results = json.loads(path.read_text())
+    assert results["model"]["recipe"]["train"]["lr"] == 0.01
+    assert cli("report", "runs").status == 0
+    assert "BWT" in (tmp_path / "report/report.html").read_text()
+
+    del results["robust"]["backward_transfer"]
+    path.write_text(json.dumps(results))
+    assert "not scored" in cli(*command, "--keep-tasks", "--dry-run").out
+    shutil.rmtree(folder / "tasks")
+    assert "trained without --keep-tasks" in cli(*command, "--keep-tasks").out
+    assert "1 done" in cli(*command).out
+
+
+@pytest.fixture
+def stand_in(tmp_path, monkeypatch):
+    """Starts this shell script, with the command as its arguments, in place of metamix-zoo."""
+
+    def install(script):
+        (tmp_path / "python").write_text(f"#!/bin/sh\nshift 2\n{script}\n")
+        (tmp_path / "python").chmod(0o755)
+        monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
+
+    return install
+
+
+def test_a_file_in_the_logs_place_needs_overwrite(cli, stand_in, tmp_path):
+    stand_in('echo "ran $1"')
+    log = tmp_path / "runs/logs" / f"{RUN}.log"
+    log.parent.mkdir(parents=True)
+    log.write_text("my notes")
+    status, out, _ = cli("sweep", "none_der_synthetic")
+    assert status == 1 and "--overwrite" in out and log.read_text() == "my notes"
+    assert cli("sweep", "none_der_synthetic", "--overwrite").status == 0
+    assert cli("sweep", "none_der_synthetic").status == 0
+    assert log.read_text().count("ran train") == 2 and log.read_text().count("--overwrite") == 1
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_a_gpu_slot_never_trains_on_the_cpu(cli, tiny_options, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)  # the runs find none
+    status, out, _ = cli("sweep", "none_der_synthetic", "--seeds=3", *tiny_options, *QUICK)
+    assert status == 1 and "no device cuda" in out and "0 done, 2 left, 1 failed" in out
+    assert [path.name for path in (tmp_path / "runs").iterdir()] == ["logs"]
+
+
+def test_a_card_that_cannot_be_used_does_not_use_up_the_queue(stand_in, tmp_path):
+    refusal = "echo 'Error: torch 2.14 cannot use the GPU (no kernel image)'; exit 1"
+    stand_in(f'if [ "$CARD" = old ]; then {refusal}; fi; echo "ran $1"')
+    jobs = plan(["none_der_synthetic"], 4, Options(tmp_path / "runs"))
+    slots = [local.Slot({"CARD": card}, on_gpu=True) for card in ("old", "new")]
+    assert local.run_jobs(jobs, slots, lambda: False, print) == {}
+    assert all("ran train" in job.log.read_text() for job in jobs)
+
+
+def test_the_runs_of_a_killed_sweep_save_and_end(tiny_options, tmp_path):
+    command = ["sweep", "none_der_synthetic", *tiny_options, f"--set={ENDLESS}", *QUICK]
+    log = tmp_path / "runs/logs" / f"{RUN}.log"
+    with subprocess.Popen([sys.executable, "-m", "metamix_zoo", *command], cwd=tmp_path) as sweep:
+        while sweep.poll() is None and not (log.is_file() and "steps on cpu" in log.read_text()):
+            time.sleep(0.1)
+        sweep.kill()
+    with FileLock(tmp_path / "runs" / RUN / ".lock", timeout=120):
+        assert "Paused at step" in log.read_text()
 
 
 def test_failures_do_not_stop_the_other_runs(cli, finished_run, tiny_options, tmp_path):
@@ -116,7 +235,7 @@ def test_a_slurm_job_requeues_only_after_it_has_saved(tiny, tmp_path):
     before = signal.signal(signal.SIGUSR2, lambda *_: steps_at_requeue.append(steps(job.folder)))
     try:
         signal_once_training(job.log, signal.SIGUSR2)
-        SlurmTask(job, deadline=time.time() + 300)()
+        SlurmTask(job, deadline=time.time() + 300, on_gpu=False)()
     finally:
         signal.signal(signal.SIGUSR2, before)
     assert steps_at_requeue == [steps(job.folder)] and steps(job.folder) > 0
@@ -160,8 +279,39 @@ def test_slurm_trouble_is_one_line(refused, slurm_commands, monkeypatch):
     assert "pip install submitit" in refused(*command)
 
 
-def test_sbatch_options_replace_the_defaults_they_conflict_with():
-    assert "gpus_per_node" not in sbatch_options(["gres=gpu:a100:1"])
-    assert "gpus_per_node" not in sbatch_options(["gpus-per-node=0"])
-    assert "mem" not in sbatch_options(["--mem-per-cpu=2G"])
-    assert sbatch_options(["exclusive"])["exclusive"] is True
+@pytest.mark.parametrize(
+    ("given", "dropped", "gpu"),
+    [
+        ("exclusive", None, True),
+        ("cpus-per-gpu=6", "cpus_per_task", True),
+        ("tres-per-task=cpu=6", "cpus_per_task", True),
+        ("--mem-per-cpu=2G", "mem", True),
+        ("mem-per-gpu=2G", "mem", True),
+        ("no-requeue", "requeue", True),
+        ("gres=scratch:10,gpu:a100:1", "gpus_per_node", True),
+        ("gres=scratch:10", None, True),
+        ("gres=shard:2", "gpus_per_node", True),
+        ("gpus=10", "gpus_per_node", True),
+        ("gpus-per-task=1", "gpus_per_node", True),
+        ("gpus-per-socket=1", "gpus_per_node", True),
+        ("tres-per-task=gres/gpu=1", "gpus_per_node", True),
+        ("gpus-per-node=0", "gpus_per_node", False),
+        ("gres=gpu:0", "gpus_per_node", False),
+        ("gres=none", "gpus_per_node", False),
+    ],
+)
+def test_sbatch_options_replace_the_defaults_they_conflict_with(given, dropped, gpu):
+    options = sbatch_options([given])
+    assert sbatch_options([]).keys() - options.keys() == {dropped} - {None}
+    assert asks_for_gpu(options) == gpu
+
+
+@pytest.mark.parametrize("sbatch", ["gpus-per-node=0", "partition=gpu"])
+def test_a_slurm_job_with_a_gpu_insists_on_it(cli, slurm_commands, stand_in, tmp_path, sbatch):
+    slurm_commands(sbatch="echo Submitted batch job 7")
+    cli("sweep", "none_der_synthetic", "--slurm", f"--sbatch={sbatch}")
+    (submitted,) = (tmp_path / "runs/logs/slurm").glob("*_submitted.pkl")
+    stand_in("")
+    pickle.loads(submitted.read_bytes()).function()
+    log = (tmp_path / "runs/logs" / f"{RUN}.log").read_text()
+    assert log.count("--device=cuda") == (2 if sbatch == "partition=gpu" else 0)
