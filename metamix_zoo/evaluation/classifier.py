@@ -71,13 +71,13 @@ class Classifier:
         if not {len(mean), len(std)} <= {1, 3} or not (std > 0).all():
             raise ZooError("mean and std are each one number or three, and std is positive")
         chunks = map(self.resize or nn.Identity(), images.split(self.chunk))
-        with torch.inference_mode(), _eval_mode(self.model):
+        failure = f"the model failed on images of shape {tuple(images.shape[1:])}"
+        with blaming(failure), torch.inference_mode(), _eval_mode(self.model):
             logits = [self._logits((chunk / 255 - mean) / std) for chunk in chunks]
         return torch.cat(logits).to(images.device)[:, self.columns or slice(None)]
 
     def _logits(self, inputs: Tensor) -> Tensor:
-        with blaming(f"the model failed on a batch of shape {tuple(inputs.shape)}"):
-            logits = self.model(inputs.to(self.device, self.precision).contiguous())
+        logits = self.model(inputs.to(self.device, self.precision).contiguous())
         if not isinstance(logits, Tensor):
             raise ZooError(
                 f"the model returned a {type(logits).__name__}; wrap it to return only its logits"

@@ -1,6 +1,6 @@
 """Catching a model that expects other input scaling than it is given.
 
-Clean accuracy hardly shows this: a robust model that loses 2 points there can lose 20 under fog.
+Clean accuracy hardly shows this: a robust model loses a little there, and far more under fog.
 The loss does, when the same images are compared under both scalings.
 """
 

@@ -188,7 +188,7 @@ def test_a_function_gives_the_model_and_each_model_has_its_own_file(cli, module)
         ("their_models:missing", "has no attribute"),
         ("no_such_module:build", "No module named"),
         ("their_models:broken", "RuntimeError: no weights"),
-        ("their_models:narrow", "failed on a batch of shape"),
+        ("their_models:narrow", "failed on images of shape"),
         ("their_models:number", "is not a model"),
         ("their_models:build --mean=red", "--mean takes"),
         ("their_models:build --std=1,2", "one number or three"),
