@@ -50,7 +50,7 @@ def placed(model: Model, device: torch.device, precision: torch.dtype) -> Model:
 
 
 @dataclass(frozen=True)
-class Classifier:
+class ExternalClassifier:
     """Gives `model` (x - mean) / std for x in [0, 1], a chunk at a time, and checks its logits."""
 
     model: Model

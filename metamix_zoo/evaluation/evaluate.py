@@ -20,7 +20,7 @@ from metamix_zoo.errors import ZooError, unknown
 from metamix_zoo.evaluation.benchmark import Benchmark
 from metamix_zoo.evaluation.classes import class_scores
 from metamix_zoo.evaluation.classifier import (
-    Classifier,
+    ExternalClassifier,
     Model,
     PerChannel,
     image_device,
@@ -158,7 +158,11 @@ def evaluate(
     reporter = Reporter(quiet)
     for note in data.notes:
         reporter.say(note)
-    if isinstance(classify, Classifier) and check_scaling and not external.normalises_itself:
+    if (
+        isinstance(classify, ExternalClassifier)
+        and check_scaling
+        and not external.normalises_itself
+    ):
         stated = external.scaling is not None or (mean is not None and std is not None)
         check_input_scaling(classify, images, classes, stated=stated)
 

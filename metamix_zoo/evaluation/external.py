@@ -16,7 +16,7 @@ from torch.nn import functional as F
 
 from metamix_zoo.data.tasks import TaskMap, classes_in
 from metamix_zoo.errors import ZooError
-from metamix_zoo.evaluation.classifier import Classifier, Model, PerChannel, blaming, placed
+from metamix_zoo.evaluation.classifier import ExternalClassifier, Model, PerChannel, blaming, placed
 from metamix_zoo.evaluation.results import short_digest
 from metamix_zoo.files import Document
 from metamix_zoo.zoo.checkpoint import CONFIG
@@ -61,9 +61,9 @@ class ExternalModel:
         chunk: int | None,
         mean: PerChannel | None,
         std: PerChannel | None,
-    ) -> Classifier:
+    ) -> ExternalClassifier:
         own_mean, own_std = self.scaling or (0, 1)
-        return Classifier(
+        return ExternalClassifier(
             placed(self.model, device, precision),
             device,
             precision,
@@ -75,7 +75,7 @@ class ExternalModel:
             columns=self._columns(classes),
         )
 
-    def describe(self, classifier: Classifier, probe: Tensor) -> Document:
+    def describe(self, classifier: ExternalClassifier, probe: Tensor) -> Document:
         """The `id` is of the logits of `probe`, so it tells weights and preprocessing apart."""
         return {
             "name": self.name,

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from metamix_zoo.data.split import Selection
 from metamix_zoo.errors import ZooError
-from metamix_zoo.evaluation.classifier import Classifier, PerChannel
+from metamix_zoo.evaluation.classifier import ExternalClassifier, PerChannel
 from metamix_zoo.evaluation.scoring import batches
 
 # CIFAR's statistics are near enough to ImageNet's to be caught by them.
@@ -43,7 +43,9 @@ _REMEDY = (
 class _Trial:
     """A model's answers under one scaling, on as many of the images as have been needed."""
 
-    def __init__(self, classifier: Classifier, images: Selection, classes: list[int]) -> None:
+    def __init__(
+        self, classifier: ExternalClassifier, images: Selection, classes: list[int]
+    ) -> None:
         self._classifier, self._classes = classifier, torch.tensor(classes)
         self._batches = batches(images, _STEP, torch.device("cpu"))
         self._logits = torch.empty(0, len(classes))
@@ -77,7 +79,7 @@ class _Trial:
 
 
 def check_input_scaling(
-    classifier: Classifier, images: Selection, classes: list[int], *, stated: bool
+    classifier: ExternalClassifier, images: Selection, classes: list[int], *, stated: bool
 ) -> None:
     """Stop if the model is at chance, or if it does better under another usual scaling.
 
