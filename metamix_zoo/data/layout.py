@@ -36,12 +36,22 @@ class Layout:
 
 
 def find_layout(path: Path | str, known: Sequence[str] = (), purpose: Purpose = "train") -> Layout:
-    """A folder that spells one of the `known` classes in another way gets that class's name."""
+    """A folder that spells one of the `known` classes in another way gets that class's name.
+
+    To score, only the test split is taken, if there is one.
+    """
     path = Path(path).expanduser()
     if not path.is_dir():
         raise ZooError(f"there is no folder {path}")
     root = scan(path)
-    return Layout(root, *_Reader(known, purpose).read(root))
+    train, test = _Reader(known, purpose).read(root)
+    if purpose == "score":
+        is_split = _meaning(path.resolve().name)[0] in ("test", "validation")
+        if test or is_split:
+            return Layout(root, {}, test or train)
+    elif not train:
+        raise ZooError(f"{path} has a test split, and no train/ beside it")
+    return Layout(root, train, test)
 
 
 class _Reader:

@@ -105,13 +105,7 @@ class OwnFolder:
 def read_own_folder(
     folder: Path | str, size: int, known: Sequence[str] = (), purpose: Purpose = "train"
 ) -> OwnFolder:
-    """To score, only the test split is read, if there is one."""
-    layout = find_layout(folder, known, purpose)
-    if purpose == "score" and layout.test:
-        layout = Layout(layout.root, {}, layout.test)
-    elif not layout.train:
-        raise ZooError(f"{folder} has a test split, and no train/ beside it")
-    return with_layout(layout, size, known)
+    return with_layout(find_layout(folder, known, purpose), size, known)
 
 
 def with_layout(layout: Layout, size: int, known: Sequence[str]) -> OwnFolder:
