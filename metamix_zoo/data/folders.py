@@ -10,9 +10,7 @@ import torch
 from metamix_zoo.data.cache import cached_images
 from metamix_zoo.data.images import read_image
 from metamix_zoo.data.split import Split
-from metamix_zoo.data.tree import image_files as image_files
-from metamix_zoo.data.tree import is_image_name as is_image_name
-from metamix_zoo.data.tree import subfolders as subfolders
+from metamix_zoo.data.tree import image_files, subfolders
 from metamix_zoo.errors import ZooError
 
 _DECODE_AHEAD = 256
