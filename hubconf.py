@@ -2,6 +2,6 @@
 
 from metamix_zoo.zoo.loading import hub_entry_points as _hub_entry_points
 
-dependencies = ["torch", "numpy", "safetensors"]
+dependencies = ["torch", "numpy", "safetensors", "timm"]
 
 globals().update(_hub_entry_points())

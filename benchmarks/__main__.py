@@ -4,11 +4,9 @@ import argparse
 import time
 from pathlib import Path
 
-import torch
-
 from benchmarks import augmentations, corruptions, cuda, evaluation, interfaces, steps
 from metamix_zoo.cli.main import keep_freed_memory
-from metamix_zoo.devices import describe_hardware, pick_device, pick_precision
+from metamix_zoo.devices import describe_hardware, exact_float32, pick_device, pick_precision
 from metamix_zoo.files import write_document
 
 SECTIONS = {
@@ -35,12 +33,13 @@ def main() -> None:
     arguments = parser.parse_args()
     device = pick_device(arguments.device)
     keep_freed_memory()
-    torch.backends.cudnn.benchmark = True
     started = time.monotonic()
     results = {"hardware": describe_hardware(device, pick_precision("auto", device))}
     for section in arguments.only or DEFAULTS[device.type]:
         rows = []
-        for row in SECTIONS[section](device):
+        with exact_float32(device, tune=True):
+            measured = list(SECTIONS[section](device))
+        for row in measured:
             ratio = row.other_ms / row.ours_ms if row.other_ms else None
             beside = f"  {ratio:5.2f}x {row.other} ({row.other_ms:.4g} ms)" if ratio else ""
             print(f"{row.name:68}{row.ours_ms:9.4g} ms{beside}", flush=True)

@@ -13,7 +13,6 @@ from benchmarks.timing import Row, best_ms, one_thread, pictures
 from metamix_zoo.augment.augmix import augmix_views
 from metamix_zoo.augment.base import Batch
 from metamix_zoo.augment.ra import RandAugment
-from metamix_zoo.models.resnet import ResNet18
 from metamix_zoo.randomness import Random
 
 BATCH = 64
@@ -30,8 +29,8 @@ def _at_size(side: int, device: torch.device) -> Iterator[Row]:
     pillow = [Image.fromarray(image.permute(1, 2, 0).cpu().numpy()) for image in images]
     hints = {"translate_const": side // 3, "interpolation": Image.Resampling.BILINEAR}
     bilinear = transforms.InterpolationMode.BILINEAR
-    network, seeds = ResNet18(2, width=2), count()
-    batch = Batch(images, torch.zeros(BATCH), (BATCH,), images)
+    randaugment, seeds = RandAugment(None, RandAugment.Settings()), count()
+    batch = Batch(images, torch.zeros(BATCH))
     # For each: how many images one call of ours makes from each one, ours, and the peers.
     contests: dict[str, tuple[int, Callable, dict[str, Callable]]] = {
         "AugMix view": (
@@ -44,7 +43,7 @@ def _at_size(side: int, device: torch.device) -> Iterator[Row]:
         ),
         "RandAugment": (
             1,
-            partial(RandAugment(network, 2, 14).transform, network, batch),
+            partial(randaugment.transform, None, batch),
             {
                 "timm": rand_augment_transform("rand-m5-n2-p1", dict(hints)),
                 "torchvision": transforms.RandAugment(2, 14, interpolation=bilinear),

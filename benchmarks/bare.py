@@ -4,7 +4,7 @@ import torch
 
 from benchmarks.stock import input_side, stock_network
 from benchmarks.timing import best_ms
-from metamix_zoo.augment.metamix import UPPER_IMAGES
+from metamix_zoo.augment.hardmix import UPPER_IMAGES
 from metamix_zoo.recipe.schema import Recipe
 
 _BATCHES_A_PASS = 3
@@ -21,14 +21,17 @@ def passes(recipe: Recipe) -> dict[str, float]:
             needed["forward"] += 2 * settings["copies"]
         case "augmix":
             needed["train"] += 4
-        case "metamix":
+        case "metamix" | "hardmix":
             upper = min(UPPER_IMAGES / recipe.train.batch_size, 2)
-            if settings["rule"] == "printed":
+            if settings["name"] == "metamix":
                 # The context's two gradients each go back through a whole BatchNorm group.
                 upper, needed["backward"] = 2, 2 if learner == "der" else 4
             needed["train"] += 4
             needed["forward"] += upper
             needed["input"] += 2 * upper * settings["mixer_steps"]
+    replaces_images = settings["name"] in ("at", "deepaugment", "maxup", "ra")
+    if replaces_images and recipe.learner.get("stored_logits") == "clean":
+        needed["forward"] += 1 if learner == "der" else 2
     return needed
 
 

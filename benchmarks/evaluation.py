@@ -12,9 +12,9 @@ from metamix_zoo.corruptions.generate import corrupt
 from metamix_zoo.corruptions.names import SEVERITIES, TEST
 from metamix_zoo.data.split import Split, everything
 from metamix_zoo.evaluation.benchmark import Benchmark
+from metamix_zoo.models.architecture import Architecture
+from metamix_zoo.models.classifier import Classifier
 from metamix_zoo.models.inference import InferenceNetwork
-from metamix_zoo.models.pretrained import new_network
-from metamix_zoo.models.resnet import ResNet18
 from metamix_zoo.recipe.compose import load_recipe
 from metamix_zoo.recipe.schema import Recipe
 from metamix_zoo.zoo.loading import create_model
@@ -24,7 +24,7 @@ TASKS = [list(range(start, start + 10)) for start in range(0, CLASSES, 10)]
 
 def measure(device: torch.device) -> Iterator[Row]:
     paper = load_recipe("none_der_cifar100")
-    untrained, trained = new_network(paper, CLASSES).eval(), create_model()
+    untrained, trained = Classifier.build(Architecture(), CLASSES).eval(), create_model()
     yield _against_eager(trained.recipe, trained, 2048, device)
     yield _against_eager(paper, untrained, 512, device)
     if device.type == "cuda":
@@ -44,7 +44,7 @@ def _benchmark(images: Tensor, batch_size: int, device: torch.device) -> Benchma
     return Benchmark(everything(split), None, None, 0, batch_size, device)
 
 
-def _against_eager(recipe: Recipe, network: ResNet18, count: int, device: torch.device) -> Row:
+def _against_eager(recipe: Recipe, network: Classifier, count: int, device: torch.device) -> Row:
     images = corrupt(pictures(count, 32), "gaussian_noise")
     eager = stock_network(recipe).to(device).eval()
     eager.load_state_dict({name: network.state_dict()[name] for name in eager.state_dict()})

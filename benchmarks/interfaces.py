@@ -15,7 +15,7 @@ from benchmarks.timing import Row, best_ms
 ROOT = Path(__file__).resolve().parents[1]
 COMMAND = [sys.executable, "-m", "metamix_zoo"]
 _HUB_LOAD = """
-import time, torch
+import time, timm, torch
 start = time.perf_counter()
 torch.hub.load(".", "metamix_der_cifar100", source="local")
 print(1000 * (time.perf_counter() - start))
@@ -26,7 +26,7 @@ def measure(device: torch.device) -> Iterator[Row]:
     for argument in ("--help", "list"):
         yield Row(f"metamix-zoo {argument}", best_ms(lambda a=argument: run(*COMMAND, a), device))
     loads = [float(run(sys.executable, "-c", _HUB_LOAD)) for _ in range(3)]
-    yield Row("torch.hub.load, beyond importing torch", min(loads))
+    yield Row("torch.hub.load, beyond importing torch and timm", min(loads))
     if device.type == "cpu":
         yield from _whole_runs()
 

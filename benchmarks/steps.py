@@ -12,13 +12,13 @@ from benchmarks.stock import CLASSES, PlainTrainer
 from benchmarks.timing import Row, best_ms, pictures
 from metamix_zoo.devices import pick_precision
 from metamix_zoo.recipe.compose import load_recipe
-from metamix_zoo.recipe.parts import parts
 from metamix_zoo.recipe.schema import Recipe
 from metamix_zoo.training.accelerate import accelerate
 from metamix_zoo.training.step import new_step
 
-# The plain baseline is the paper's MetaMix, so the printed rule is the like-for-like comparison.
-HEADLINE = (("none", ""), ("metamix", "printed"), ("metamix", "hard"))
+HEADLINE = ("none", "metamix", "hardmix")
+LEARNERS = ("clser", "der", "plus")
+AUGMENTATIONS = ("at", "augmix", "deepaugment", "hardmix", "maxup", "metamix", "none", "ra")
 
 
 def measure(device: torch.device) -> Iterator[Row]:
@@ -27,17 +27,19 @@ def measure(device: torch.device) -> Iterator[Row]:
         for rows in in_new_processes(_measure_on_gpu, HEADLINE, device):
             yield from rows
         return
-    plain: dict[str, float] = {}
-    for case, protocol in product(HEADLINE, ("paper", "in1k")):
-        name, recipe = _headline(*case, protocol)
-        ours = best_ms(prepared_step(recipe, device), device, 2)
-        if recipe.name not in plain:
-            plain[recipe.name] = best_ms(PlainTrainer(recipe, device).step, device, 1)
-        yield Row(f"{name}: a step", ours, "plain baseline", plain[recipe.name])
+    for augmentation, protocol in product(HEADLINE, ("paper", "in1k")):
+        recipe = load_recipe(f"{augmentation}_der_cifar100.{protocol}")
+        ours, name = best_ms(prepared_step(recipe, device), device), f"{recipe.name}: a step"
+        if augmentation == "hardmix":  # which nobody else has written
+            yield Row(name, ours)
+        else:
+            plain = best_ms(PlainTrainer(recipe, device).step, device, 2)
+            yield Row(name, ours, "plain baseline", plain)
 
 
-def _measure_on_gpu(case: tuple[str, str], team: Team) -> list[Row]:
-    (name, recipe), device = _headline(*case, "paper"), team.device
+def _measure_on_gpu(augmentation: str, team: Team) -> list[Row]:
+    recipe, device = load_recipe(f"{augmentation}_der_cifar100"), team.device
+    name = recipe.name
     step, baseline = prepared_step(recipe, device), PlainTrainer(recipe, device).step
     start_up = Row(f"{name}: start-up, with compiling", team.ms_since_start())
     baseline()  # cuDNN chooses its algorithms while the others still compile
@@ -48,20 +50,14 @@ def _measure_on_gpu(case: tuple[str, str], team: Team) -> list[Row]:
         return [start_up, plain, _against_bare(name, recipe, ours, _bare(recipe, device))]
 
 
-def _headline(augmentation: str, rule: str, protocol: str) -> tuple[str, Recipe]:
-    overrides = {"augmentation.rule": rule} if rule else {}
-    recipe = load_recipe(f"{augmentation}_der_cifar100.{protocol}", overrides)
-    return f"{recipe.name}, {rule}" if rule else recipe.name, recipe
-
-
 def measure_grid(device: torch.device) -> Iterator[Row]:
-    """Every learner and augmentation. A CPU takes quarter batches at 84 px, to finish in time."""
+    """The paper's grid and `plus`. A CPU takes quarter batches at 84 px, to finish in time."""
     small = {"train.batch_size": 8} if device.type == "cpu" else {}
     calls = 50 if device.type == "cuda" else 1
     for data, settings in {"cifar100.in1k": {}, "cifar100": {}, "miniimagenet": small}.items():
         bare = _bare(load_recipe(f"none_der_{data}", settings), device)
-        cases = [(*pair, 500) for pair in product(parts("learner"), parts("augmentation"))]
-        for learner, augmentation, size in cases + [(n, "none", 5000) for n in parts("learner")]:
+        cases = [(*pair, 500) for pair in product(LEARNERS, AUGMENTATIONS)]
+        for learner, augmentation, size in cases + [(n, "none", 5000) for n in LEARNERS]:
             overrides = settings | {"learner.buffer_size": size}
             recipe = load_recipe(f"{augmentation}_{learner}_{data}", overrides)
             repeats = 3 if sum(passes(recipe).values()) < 6 else 2

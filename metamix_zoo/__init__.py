@@ -3,21 +3,33 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.3.2"
+__version__ = "0.4.0"
 
 if TYPE_CHECKING:
+    from metamix_zoo.augment.base import Augmentation, Batch, Outcome
     from metamix_zoo.corruptions.generate import corrupt
     from metamix_zoo.errors import ZooError
     from metamix_zoo.evaluation.evaluate import evaluate
     from metamix_zoo.evaluation.prediction import predict
+    from metamix_zoo.learners.base import Learner
     from metamix_zoo.recipe.compose import load_recipe
     from metamix_zoo.recipe.parts import list_recipes
+    from metamix_zoo.recipe.registry import (
+        register_augmentation,
+        register_dataset,
+        register_learner,
+    )
+    from metamix_zoo.recipe.schema import setting
     from metamix_zoo.training.extend import extend
     from metamix_zoo.training.trainer import train
     from metamix_zoo.zoo.index import list_models
     from metamix_zoo.zoo.loading import create_model
 
 _HOMES = {
+    "Augmentation": "augment.base",
+    "Batch": "augment.base",
+    "Learner": "learners.base",
+    "Outcome": "augment.base",
     "ZooError": "errors",
     "corrupt": "corruptions.generate",
     "create_model": "zoo.loading",
@@ -27,9 +39,17 @@ _HOMES = {
     "list_recipes": "recipe.parts",
     "load_recipe": "recipe.compose",
     "predict": "evaluation.prediction",
+    "register_augmentation": "recipe.registry",
+    "register_dataset": "recipe.registry",
+    "register_learner": "recipe.registry",
+    "setting": "recipe.schema",
     "train": "training.trainer",
 }
 __all__ = [
+    "Augmentation",
+    "Batch",
+    "Learner",
+    "Outcome",
     "ZooError",
     "corrupt",
     "create_model",
@@ -39,6 +59,10 @@ __all__ = [
     "list_recipes",
     "load_recipe",
     "predict",
+    "register_augmentation",
+    "register_dataset",
+    "register_learner",
+    "setting",
     "train",
 ]
 

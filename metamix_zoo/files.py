@@ -12,7 +12,7 @@ from metamix_zoo.errors import ZooError
 Document = dict[str, Any]
 
 # Raise this with any change to what is stored, and migrate what older releases wrote.
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 PARTIAL_SUFFIX = ".partial"
 
 

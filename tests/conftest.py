@@ -4,7 +4,6 @@ from collections import namedtuple
 from pathlib import Path
 
 import pytest
-import torch
 
 import metamix_zoo
 from metamix_zoo.cli.main import run
@@ -19,8 +18,6 @@ TINY = {
     "learner.buffer_size": 20,
 }
 REAL_DATA = os.environ.get("METAMIX_ZOO_DATA")
-if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"  # so that the GPU's kernels can be tested on a CPU
 Output = namedtuple("Output", "status out err")
 
 

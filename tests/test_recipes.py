@@ -7,7 +7,7 @@ import pytest
 import tomli_w
 
 from metamix_zoo import list_recipes, load_recipe
-from metamix_zoo.models.pretrained import new_network
+from metamix_zoo.training.step import new_step
 
 
 def test_the_papers_grid_is_there():
@@ -45,7 +45,7 @@ def test_paper_recipes_have_the_published_settings(name, lr, drops, learner):
 
 def test_quoted_numbers_and_capitals_mean_the_same(tmp_path):
     (tmp_path / "r.toml").write_text(
-        'format_version = "3"\nprotocol = "IN1K"\ndata.name = "CIFAR10"\nlearner.name = "DER"\n'
+        'format_version = "4"\nprotocol = "IN1K"\ndata.name = "CIFAR10"\nlearner.name = "DER"\n'
         'augmentation.name = "AugMix"\ntrain.lr = "1e-3"\ndata.shuffle_classes = "True"'
     )
     clean = load_recipe(
@@ -54,14 +54,26 @@ def test_quoted_numbers_and_capitals_mean_the_same(tmp_path):
     assert load_recipe(tmp_path / "r.toml") == clean
 
 
-def test_a_rule_brings_its_own_settings_and_follows_from_one_of_them():
-    def settings(**given):
-        overrides = {f"augmentation.{key}": value for key, value in given.items()}
-        return load_recipe("metamix_der_cifar100", overrides).augmentation
+@pytest.mark.parametrize(
+    ("stored", "meant"),
+    [
+        ("", {"name": "hardmix", "mean_m": 0.2, "mixer_lr": 0.1}),
+        ("rule = 'Hard'\nmean_m = 0.3", {"name": "hardmix", "mean_m": 0.3}),
+        ("rule = 'printed'", {"name": "boundedmix", "max_m": 0.5, "mixer_lr": 0.05}),
+        ("max_m = 0.7", {"name": "boundedmix", "max_m": 0.7}),
+        ("max_m = 1", {"name": "metamix", "mixer_lr": 0.05}),
+    ],
+)
+def test_each_rule_of_a_version_3_file_has_a_name_of_its_own(tmp_path, stored, meant):
+    names = 'data.name = "cifar100"\nlearner.name = "der"\n[augmentation]\nname = "metamix"\n'
+    (tmp_path / "r.toml").write_text(f"format_version = 3\n{names}{stored}")
+    assert meant.items() <= load_recipe(tmp_path / "r.toml").augmentation.items()
 
-    assert settings()["rule"] == "hard" and "max_m" not in settings()
-    assert settings(max_m=1) == settings(rule="Printed", max_m=1)
-    assert settings(max_m=1)["mixer_lr"] == 0.05 and "mean_m" not in settings(max_m=1)
+
+def test_a_version_3_file_keeps_the_logits_that_it_stored(tmp_path):
+    names = 'data.name = "cifar100"\nlearner.name = "der"\naugmentation.name = "ra"'
+    (tmp_path / "r.toml").write_text(f"format_version = 3\n{names}")
+    assert load_recipe(tmp_path / "r.toml").learner["stored_logits"] == "augmented"
 
 
 def test_a_version_1_file_keeps_its_meaning(tmp_path):
@@ -69,8 +81,8 @@ def test_a_version_1_file_keeps_its_meaning(tmp_path):
     start, path = f'format_version = 1\nprotocol = "in1k"\n{names}', tmp_path / "r.toml"
     path.write_text(f"{start}train.lr = 0.0006\naugmentation.max_m = 0.5")
     recipe = load_recipe(path)
-    meaning = recipe.train.layer_decay, recipe.learner["head"], recipe.augmentation["rule"]
-    assert meaning == (1, "lda", "printed")
+    meaning = recipe.train.layer_decay, recipe.learner["head"], recipe.augmentation["name"]
+    assert meaning == (1, "lda", "boundedmix")
     path.write_text(start)
     assert load_recipe(path).train == load_recipe("metamix_plus_cifar100.in1k").train
 
@@ -86,7 +98,7 @@ def test_an_earlier_files_rate_keeps_its_meaning(tmp_path, version):
 
 def test_only_pretrained_statistics_are_kept():
     def frozen(name, overrides=None):
-        return new_network(load_recipe(name, overrides), 10).grouping.frozen
+        return new_step(load_recipe(name, overrides), 10).learner.network.grouping.frozen
 
     assert frozen("none_der_cifar10.in1k") and not frozen("none_der_cifar10.paper")
     assert not frozen("none_der_cifar10.in1k", {"model.pretrained": ""})
@@ -112,24 +124,18 @@ def test_what_show_prints_trains(cli, tiny_options):
         ("none_der_cifar10 --set lr=1", "did you mean 'train.lr'"),
         ("none_der_cifar10 --set learner.bufer_size=9", "did you mean 'learner.buffer_size'"),
         ("none_der_cifar10 --set augmentation.max_m=1", "unknown setting"),
-        ("metamix_der_cifar10 --set augmentation.rule=easy", "must be 'hard' or 'printed'"),
-        (
-            "metamix_der_cifar10 --set augmentation.rule=hard --set augmentation.max_m=1",
-            "augmentation.max_m is for augmentation.rule = 'printed'",
-        ),
-        (
-            "metamix_der_cifar10 --set augmentation.max_m=1 --set augmentation.mean_m=0.3",
-            "augmentation.mean_m is for augmentation.rule = 'hard'",
-        ),
+        ("none_der_cifar10 --set train.optimizer=lion", "must be 'sgd' or 'adamw'"),
+        ("none_der_cifar10 --set data.size=64", "must be 32"),
+        ("none_der_cifar10 --set train.lr_drops=0", "from 1"),
         ("none_der_cifar10 --set train.lr", "key=value"),
-        ("none_der_cifar10 --set train.lr=0,1", "must be a number"),
-        ("none_der_cifar10 --set train.lr=nan", "must be a number"),
-        ("none_der_cifar10 --set train.lr=-1", "at least 0"),
-        ("none_der_cifar10 --set train.epochs=1.5", "whole number"),
-        ("none_der_cifar10 --set train.epochs=true", "whole number"),
+        ("none_der_cifar10 --set train.lr=0,1", "expected float"),
+        ("none_der_cifar10 --set train.lr=nan", "finite number"),
+        ("none_der_cifar10 --set train.lr=-1", "expected float >= 0"),
+        ("none_der_cifar10 --set train.epochs=1.5", "expected int"),
+        ("none_der_cifar10 --set train.epochs=true", "expected int"),
         ("none_der_cifar10 --set data.tasks=[0,10]", "data.tasks must be"),
         ("none_der_cifar10 --set learner.buffer_size=8", "at least train.batch_size"),
-        ("none_der_cifar10.in1k --set model.width=8", "needs model.stem"),
+        ("none_der_cifar10.in1k --set model.width=8", "has its own stem and width"),
         ("none_der_cifar10 --device gpu", "unknown device"),
         ("none_der_cifar10 --data-dir nowhere", "does not exist"),
         ("none_der_cifar10 --max-steps many", "--max-steps"),
@@ -155,11 +161,11 @@ def test_a_bad_recipe_file_gets_one_line(refused, content, message):
     assert message in refused("show", "r.toml")
 
 
-def test_help_list_and_show_do_not_import_torch():
+def test_help_and_list_do_not_import_torch():
     code = """
 import sys, metamix_zoo
 from metamix_zoo.cli.main import run
-for command in ("--help", "train --help", "list", "show at_der_cifar10"):
+for command in ("--help", "train --help", "list", "list --pretrained"):
     assert run(command.split()) == 0
 assert metamix_zoo.list_recipes() and "torch" not in sys.modules
 """

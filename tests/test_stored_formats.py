@@ -52,7 +52,7 @@ def test_a_stored_run_extends(model, tmp_path):
 
 
 def test_the_refusal_of_todays_defaults_gives_the_options_that_resume(model, cli, refused):
-    command = "train", model.name, "--out=run", "--device=cpu"
+    command = "train", model.config["name"], "--out=run", "--device=cpu"
     options = shlex.split(refused(*command).partition(" by adding ")[2])
     assert cli(*command, *options).status == 0
     assert create_model("run").header["steps"] == 12

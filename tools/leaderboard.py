@@ -88,7 +88,7 @@ class Leaderboard:
                 [f"The paper's {method}", "", "mean of 5", "", f"{a:.2f}", "", f"{b:.2f}", ""]
                 for method, (a, b) in _PAPER.items()
             ]
-        about = str(part("protocol", found.protocol)["about"])
+        about = str(part("protocol", str(found.protocol))["about"])
         notes = [f"{about[0].upper()}{about[1:]}.", cautions(group)]
         if group.shared_changes:
             notes.append(f"Changed from the recipes: {plain(show_settings(group.shared_changes))}.")

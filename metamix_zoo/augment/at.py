@@ -5,23 +5,28 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from metamix_zoo.augment.base import Augmentation, Batch, score_versions
-from metamix_zoo.models.resnet import ResNet18
+from metamix_zoo.models.network import Network
 from metamix_zoo.randomness import Random
+from metamix_zoo.recipe.registry import register_augmentation
+from metamix_zoo.recipe.schema import setting
 
 
+@register_augmentation("at")
 class AdversarialTraining(Augmentation):
-    def __init__(self, network: ResNet18, radius: float, step_size: float, steps: int) -> None:
-        super().__init__(network)
-        self.radius, self.step_size, self.steps = radius / 255, step_size / 255, steps
+    class Settings:
+        radius: float = setting(8.0, ge=0, le=255)  # in levels out of 255, like the step size
+        step_size: float = setting(2.0, ge=0, le=255)
+        steps: int = setting(7, ge=1, le=100)
 
-    def transform(self, network: ResNet18, batch: Batch, random: Random) -> Tensor:
+    def transform(self, network: Network, batch: Batch, random: Random) -> Tensor:
+        radius, step_size = self.settings.radius / 255, self.settings.step_size / 255
         clean = batch.images / 255
-        lowest, highest = (clean - self.radius).clamp(min=0), (clean + self.radius).clamp(max=1)
-        start = self.radius * (2 * random.uniform(*clean.shape) - 1)
+        lowest, highest = (clean - radius).clamp(min=0), (clean + radius).clamp(max=1)
+        start = radius * (2 * random.uniform(*clean.shape) - 1)
         attacked = (clean + start).clamp(lowest, highest)
-        for _ in range(self.steps):
+        for _ in range(self.settings.steps):
             attacked.requires_grad_()
             loss = F.cross_entropy(score_versions(network, batch, attacked[None])[0], batch.labels)
             (gradient,) = torch.autograd.grad(loss, attacked)
-            attacked = (attacked.detach() + self.step_size * gradient.sign()).clamp(lowest, highest)
+            attacked = (attacked.detach() + step_size * gradient.sign()).clamp(lowest, highest)
         return attacked

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from metamix_zoo.models.resnet import ResNet18
+from metamix_zoo.models.network import Network
 from metamix_zoo.randomness import Random
 
 _RULED_OUT = -1e4  # minus infinity would make a divergence undefined
@@ -16,11 +17,22 @@ _RULED_OUT = -1e4  # minus infinity would make a divergence undefined
 class Batch:
     """What a learner wants scored in one step. Images are uint8, already cropped and flipped."""
 
-    images: Tensor  # the stream's, then as many replayed ones
+    images: Tensor  # the stream's, then any replayed ones
     labels: Tensor
-    groups: tuple[int, ...]  # the sizes of the BatchNorm groups in `images`
-    unlabelled: Tensor  # one more group, which is not augmented
+    groups: tuple[int, ...] = ()  # the sizes of the BatchNorm groups in `images`; by default, one
+    unlabelled: Tensor | None = None  # one more group, which is not augmented
     candidates: Tensor | None = None  # for each of `images`, the classes that its loss ranges over
+    stream_size: int = 0  # how many of `images` are the stream's; the step fills it in
+
+    def __post_init__(self) -> None:
+        self.groups = self.groups or (len(self.images),)
+
+    @property
+    def stream_and_replay(self) -> tuple[slice, slice]:
+        """Their rows. Where nothing is replayed, the stream stands in."""
+        stream = slice(self.stream_size)
+        replays = self.stream_size < len(self.images)
+        return stream, slice(self.stream_size, None) if replays else stream
 
     def narrow(self, logits: Tensor) -> Tensor:
         """Logits of versions of `images`, with no probability left outside of `candidates`.
@@ -33,9 +45,8 @@ class Batch:
 
     def part(self, rows: slice) -> "Batch":
         """Some of the labelled images, as one group."""
-        images = self.images[rows]
         candidates = None if self.candidates is None else self.candidates[rows]
-        return Batch(images, self.labels[rows], (len(images),), self.unlabelled, candidates)
+        return Batch(self.images[rows], self.labels[rows], candidates=candidates)
 
 
 @dataclass
@@ -43,6 +54,7 @@ class Outcome:
     logits: Tensor
     unlabelled_logits: Tensor
     penalty: Tensor | float = 0.0  # added to the learner's loss
+    clean: bool = True  # whether `logits` are of the batch's own images, not of altered ones
     logged: Tensor | None = None  # one value for each name in `Augmentation.logged_names`
     after_update: Callable[[], None] | None = None  # called once the network has taken its step
 
@@ -50,22 +62,29 @@ class Outcome:
 class Augmentation(nn.Module):
     """Override `transform` to replace the labelled images, or `forward` to do more."""
 
-    logged_names: tuple[str, ...] = ()
+    class Settings:
+        """Its fields, each with a type and a default, are the recipe's keys `augmentation.*`."""
 
-    def __init__(self, network: ResNet18) -> None:
+    capturable: ClassVar[bool] = True  # its shapes are fixed, and it reads no value on the host
+    fixed_settings: ClassVar[tuple[str, ...]] = ()  # its state depends on them: `extend` keeps them
+    logged_names: ClassVar[tuple[str, ...]] = ()
+    published: ClassVar[tuple[str, ...]] = ()  # submodules that are saved beside the model
+
+    def __init__(self, network: Network, settings: Any) -> None:
         super().__init__()
+        self.settings = settings
 
-    def transform(self, network: ResNet18, batch: Batch, random: Random) -> Tensor:
+    def transform(self, network: Network, batch: Batch, random: Random) -> Tensor:
         """The images to train on, as floats on the scale of [0, 1]."""
         raise NotImplementedError
 
-    def forward(self, network: ResNet18, batch: Batch, random: Random) -> Outcome:
+    def forward(self, network: Network, batch: Batch, random: Random) -> Outcome:
         images = self.transform(network, batch, random)
         logits, unlabelled_logits = score_with_unlabelled(network, batch, images[None])
-        return Outcome(logits[0], unlabelled_logits)
+        return Outcome(logits[0], unlabelled_logits, clean=False)
 
 
-def score_versions(network: ResNet18, batch: Batch, versions: Tensor) -> Tensor:
+def score_versions(network: Network, batch: Batch, versions: Tensor) -> Tensor:
     """Narrowed logits of V x N versions of the labelled images. No running statistics move."""
     groups = batch.groups * len(versions)
     _, logits = network.run_groups(versions.flatten(0, 1), groups, track=False)
@@ -73,10 +92,13 @@ def score_versions(network: ResNet18, batch: Batch, versions: Tensor) -> Tensor:
 
 
 def score_with_unlabelled(
-    network: ResNet18, batch: Batch, versions: Tensor
+    network: Network, batch: Batch, versions: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Logits of V x N versions of the labelled images and of the unlabelled ones, in one pass."""
-    extra = len(batch.unlabelled)
-    images = torch.cat([versions.flatten(0, 1), batch.unlabelled / 255])
-    _, logits = network.run_groups(images, (*batch.groups * len(versions), extra))
-    return logits[:-extra].unflatten(0, (len(versions), -1)), logits[-extra:]
+    images, groups = versions.flatten(0, 1), batch.groups * len(versions)
+    labelled = len(images)
+    if batch.unlabelled is not None and len(batch.unlabelled):
+        images = torch.cat([images, batch.unlabelled / 255])
+        groups = (*groups, len(batch.unlabelled))
+    _, logits = network.run_groups(images, groups)
+    return logits[:labelled].unflatten(0, (len(versions), -1)), logits[labelled:]

@@ -1,4 +1,4 @@
-"""What the mixer is told about each chain, and about the image that went into it."""
+"""What `hardmix` tells its mixer about each chain, and about the image that went into it."""
 
 import torch
 from torch import Tensor
@@ -8,9 +8,9 @@ from metamix_zoo.augment.operations import COUNT, NAMES, Chains
 FACTS = (*NAMES, "change", "roughness", "replayed", "loss")
 
 
-def image_facts(losses: Tensor) -> Tensor:
-    """The last two of FACTS, from the losses of the stream's images and as many replayed ones."""
-    replayed = torch.arange(len(losses), device=losses.device) >= len(losses) // 2
+def image_facts(losses: Tensor, stream_size: int) -> Tensor:
+    """The last two of FACTS, from the losses of the stream's images and the replayed ones."""
+    replayed = torch.arange(len(losses), device=losses.device) >= stream_size
     return torch.stack([2 * replayed.to(losses.dtype) - 1, _standardised(losses.log1p())], 1)
 
 

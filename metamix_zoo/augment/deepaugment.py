@@ -8,23 +8,25 @@ from torch.nn import functional as F
 
 from metamix_zoo.augment.base import Augmentation, Batch
 from metamix_zoo.augment.rows import update_rows
-from metamix_zoo.models.resnet import ResNet18
+from metamix_zoo.models.network import Network
 from metamix_zoo.randomness import Random
+from metamix_zoo.recipe.registry import register_augmentation
+from metamix_zoo.recipe.schema import setting
 
 _BLOCKS = 4
 _GROUPS = 4
 _GROUP_WIDTH = 16
 
 
+@register_augmentation("deepaugment")
 class DeepAugment(Augmentation):
-    def __init__(self, network: ResNet18, max_strength: float) -> None:
-        super().__init__(network)
-        self.max_strength = max_strength
+    class Settings:
+        max_strength: float = setting(0.75, ge=0, le=2)
 
-    def transform(self, network: ResNet18, batch: Batch, random: Random) -> Tensor:
+    def transform(self, network: Network, batch: Batch, random: Random) -> Tensor:
         images = batch.images / 255
         chosen = random.permutation(len(images))[: len(images) // 2]
-        strength = self.max_strength * (1 + random.uniform()) / 2
+        strength = self.settings.max_strength * (1 + random.uniform()) / 2
         mean, std = network.preprocess.mean, network.preprocess.std
         x = (images[chosen] - mean) / std
         for _ in range(_BLOCKS):

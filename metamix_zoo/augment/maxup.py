@@ -5,17 +5,19 @@ from torch import Tensor
 
 from metamix_zoo.augment.base import Augmentation, Batch, score_versions
 from metamix_zoo.augment.operations import random_chains
-from metamix_zoo.models.resnet import ResNet18
+from metamix_zoo.models.network import Network
 from metamix_zoo.randomness import Random
+from metamix_zoo.recipe.registry import register_augmentation
+from metamix_zoo.recipe.schema import setting
 
 
+@register_augmentation("maxup")
 class MaxUp(Augmentation):
-    def __init__(self, network: ResNet18, copies: int) -> None:
-        super().__init__(network)
-        self.copies = copies
+    class Settings:
+        copies: int = setting(4, ge=1, le=16)
 
-    def transform(self, network: ResNet18, batch: Batch, random: Random) -> Tensor:
-        copies = random_chains(batch.images, self.copies, random) / 255
+    def transform(self, network: Network, batch: Batch, random: Random) -> Tensor:
+        copies = random_chains(batch.images, self.settings.copies, random) / 255
         each = torch.arange(len(batch.labels), device=copies.device)
         with torch.no_grad():
             losses = -score_versions(network, batch, copies).log_softmax(2)[:, each, batch.labels]

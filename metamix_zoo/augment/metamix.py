@@ -1,10 +1,10 @@
-"""MetaMix (Wang et al., 2023): Algorithms 1 to 3, with the printed mixer or a hard-seeking one."""
+"""MetaMix (Wang et al., CVPR 2023): Algorithms 1 to 3, in the paper's symbols."""
 
 from functools import partial
-from typing import Any
+from typing import Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from metamix_zoo.augment.base import (
@@ -14,85 +14,141 @@ from metamix_zoo.augment.base import (
     score_versions,
     score_with_unlabelled,
 )
-from metamix_zoo.augment.chain_facts import FACTS, chain_facts, image_facts
-from metamix_zoo.augment.context import head_context, whole_context
-from metamix_zoo.augment.mixer import Proposal, new_mixer
-from metamix_zoo.augment.mixing import CHAINS, jensen_shannon, mix, random_weights, view_chains
+from metamix_zoo.augment.mixing import CHAINS, jensen_shannon, mix, view_chains
 from metamix_zoo.augment.operations import COUNT, Allowed
-from metamix_zoo.models.resnet import ResNet18
+from metamix_zoo.models.network import Network
 from metamix_zoo.randomness import Random
+from metamix_zoo.recipe.registry import register_augmentation
+from metamix_zoo.recipe.schema import setting
 
+_UNITS = 5
 _FEWEST_SEEN, _MOST_SEEN = 5, 7
-UPPER_IMAGES = 16
 
 
+@register_augmentation("metamix")
 class MetaMix(Augmentation):
+    class Settings:
+        js_weight: float = setting(12.0, ge=0)  # lambda
+        mixer_lr: float = setting(2e-6, ge=0)  # beta
+        mixer_steps: int = setting(1, ge=1, le=10)  # J
+        mixer: Literal["lstm", "stateless", "mlp"] = "lstm"  # the others are the paper's ablation
+
+    fixed_settings = published = ("mixer",)
     logged_names = ("m", *(f"w{chain + 1}" for chain in range(CHAINS)))
 
-    def __init__(
-        self, network: ResNet18, js_weight: float, mixer_lr: float, mixer_steps: int, **rule: Any
-    ) -> None:
-        super().__init__(network)
-        self.js_weight, self.mixer_lr, self.mixer_steps = js_weight, mixer_lr, mixer_steps
-        self.mixer = new_mixer(network.num_features, rule)
-        self.printed = rule["rule"] == "printed"
+    def __init__(self, network: Network, settings: Settings) -> None:
+        super().__init__(network, settings)
+        self.mixer = self.new_mixer(network.classifier_layer.in_features)
 
-    def forward(self, network: ResNet18, batch: Batch, random: Random) -> Outcome:
-        clean_logits, context = (whole_context if self.printed else head_context)(network, batch)
-        narrowed = batch.narrow(clean_logits)
-        facts = image_facts(F.cross_entropy(narrowed.detach(), batch.labels, reduction="none"))
-        seen, unseen = split_operations(random)
-        chains, proposal = self._draw(batch.images, facts, seen, random)
-        state = self.mixer.state.clone()
+    def new_mixer(self, feature_size: int) -> "Mixer":
+        return (MlpMixer if self.settings.mixer == "mlp" else Mixer)(feature_size)
+
+    def forward(self, network: Network, batch: Batch, random: Random) -> Outcome:
+        """Algorithm 3, lines 5 to 12. The learner takes the lower-level step, on this penalty."""
+        x_b, state = batch.images, self.mixer.state.clone()
+        logits, I_t = context(network, batch)
         with torch.no_grad():
-            w, m, next_state = self.mixer(context, state, proposal)
-            self.mixer.state.copy_(next_state)
-        view_logits, unlabelled_logits = score_with_unlabelled(
-            network, batch, mix(batch.images, chains, w, m)
-        )
-        upper = partial(self._train_mixer, network, batch, facts, unseen, random, context, state)
+            w_t, m_t, next_state = self.mixer(I_t, state)
+            if self.settings.mixer == "lstm":
+                self.mixer.state.copy_(next_state)
+        S_t, U_t = split_operations(random)
+        views = mix(x_b, view_chains(x_b, random, S_t).images, w_t, m_t)  # Algorithm 1
+        view_logits, unlabelled_logits = score_with_unlabelled(network, batch, views)
+        js = jensen_shannon(batch.narrow(torch.cat([logits[None], view_logits])))
+        upper_level = partial(self.upper_level, network, batch, I_t, state, U_t, random)
         return Outcome(
-            clean_logits,
+            logits,
             unlabelled_logits,
-            self.js_weight * jensen_shannon(torch.cat([narrowed[None], batch.narrow(view_logits)])),
-            logged=torch.cat([m.mean()[None], w if proposal is None else _by_change(w, proposal)]),
-            after_update=upper if self.mixer_lr else None,
+            self.settings.js_weight * js,
+            logged=torch.cat([m_t[None], w_t]),
+            after_update=upper_level if self.settings.mixer_lr else None,
         )
 
-    def _draw(
-        self, images: Tensor, facts: Tensor, allowed: Allowed, random: Random
-    ) -> tuple[Tensor, Proposal | None]:
-        chains = view_chains(images, random, allowed)
-        if self.printed:
-            return chains.images, None
-        weights = random_weights(len(images), random)
-        return chains.images, Proposal(*weights, chain_facts(images, facts, chains))
-
-    def _train_mixer(
+    def upper_level(
         self,
-        network: ResNet18,
+        network: Network,
         batch: Batch,
-        facts: Tensor,
-        unseen: Allowed,
-        random: Random,
-        context: Tensor,
+        I_t: Tensor,
         state: Tensor,
+        U_t: Allowed,
+        random: Random,
     ) -> None:
-        """The upper level. Its cross-entropy term does not depend on the mixer, so is left out."""
-        if not self.printed:
-            # A few dozen preferences need few images, which makes this level cheap.
-            rows = slice(None, None, max(len(facts) // UPPER_IMAGES, 1))
-            batch, facts = batch.part(rows), facts[rows]
-        chains, proposal = self._draw(batch.images, facts, unseen, random)
+        """Algorithm 2, lines 3 to 8. E's cross-entropy does not depend on phi, so is left out."""
+        x_b, phi = batch.images, list(self.mixer.parameters())
+        chains = view_chains(x_b, random, U_t).images
         with torch.no_grad():
-            clean_logits = score_versions(network, batch, batch.images[None] / 255)
-        for _ in range(self.mixer_steps):
-            w, m, _ = self.mixer(context, state, proposal)
-            view_logits = score_versions(network, batch, mix(batch.images, chains, w, m))
-            loss = self.js_weight * jensen_shannon(torch.cat([clean_logits, view_logits]))
-            gradients = torch.autograd.grad(loss, list(self.mixer.parameters()))
+            logits = score_versions(network, batch, x_b[None] / 255)
+        for _ in range(self.settings.mixer_steps):
+            w, m, _ = self.mixer(I_t, state)
+            view_logits = score_versions(network, batch, mix(x_b, chains, w, m))
+            E = self.settings.js_weight * jensen_shannon(torch.cat([logits, view_logits]))
+            gradients = torch.autograd.grad(E, phi)
             with torch.no_grad():
-                self.mixer.update(gradients, self.mixer_lr)
+                for parameter, gradient in zip(phi, gradients, strict=True):
+                    parameter.sub_(self.settings.mixer_lr * gradient)
+
+
+class Mixer(nn.Module):
+    state: Tensor  # h and g
+
+    def __init__(self, feature_size: int, outputs: int = CHAINS + 1) -> None:
+        super().__init__()
+        self.input_gates = nn.Linear(2 + 2 * feature_size, 4 * _UNITS)
+        self.hidden_gates = nn.Linear(_UNITS, 4 * _UNITS, bias=False)
+        self.head = nn.Linear(_UNITS, outputs)
+        self.register_buffer("state", torch.randn(2, _UNITS))
+
+    def forward(self, I_t: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        """Equation 4: w, m and the next state, going on from `state` or the stored one."""
+        o, state = self.advance(I_t, self.state if state is None else state)
+        return o[:CHAINS].softmax(0), o[CHAINS].sigmoid(), state
+
+    def advance(self, I_t: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Equation 3. torch's own LSTM cannot be compiled into the step."""
+        h, g = state
+        admit, keep, candidate, reveal = (self.input_gates(I_t) + self.hidden_gates(h)).chunk(4)
+        g = keep.sigmoid() * g + admit.sigmoid() * candidate.tanh()
+        h = reveal.sigmoid() * g.tanh()
+        return self.head(h), torch.stack([h, g])
+
+
+class MlpMixer(Mixer):
+    """One hidden layer as wide as the LSTM's gates, so about as many parameters."""
+
+    def __init__(self, feature_size: int) -> None:
+        super().__init__(feature_size)
+        del self.hidden_gates
+        self.head = nn.Linear(4 * _UNITS, CHAINS + 1)
+
+    def advance(self, I_t: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        return self.head(self.input_gates(I_t).tanh()), state
+
+
+def context(network: Network, batch: Batch) -> tuple[Tensor, Tensor]:
+    """The logits of x_b, and equation 5 from the same forward pass."""
+    # With a pass for each group, each gradient goes back through its own images only.
+    passes = [network.run_groups(group / 255) for group in batch.images.split([*batch.groups])]
+    features, logits = (torch.cat(tensors) for tensors in zip(*passes, strict=True))
+    apart = len(passes) == 2 and batch.groups[0] == batch.stream_size
+    L_t, L_r = (
+        F.cross_entropy(
+            batch.part(rows).narrow(passes[side][1] if apart else logits[rows]), batch.labels[rows]
+        )
+        for side, rows in enumerate(batch.stream_and_replay)
+    )
+    theta = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    g_t, g_r = (
+        torch.autograd.grad(loss, theta, retain_graph=True, materialize_grads=True)
+        for loss in (L_t, L_r)
+    )
+    dot = torch.stack([(a * b).sum() for a, b in zip(g_t, g_r, strict=True)]).sum()
+    return logits, context_vector(dot, L_r, features, batch)
+
+
+def context_vector(dot: Tensor, replay_loss: Tensor, features: Tensor, batch: Batch) -> Tensor:
+    e_t, e_r = (features[rows].mean(0) for rows in batch.stream_and_replay)
+    # The dot product is unbounded; asinh keeps its sign and its order of magnitude.
+    return torch.cat([torch.stack([dot.asinh(), replay_loss]), e_r, e_t]).detach()
 
 
 def split_operations(random: Random) -> tuple[Allowed, Allowed]:
@@ -100,9 +156,3 @@ def split_operations(random: Random) -> tuple[Allowed, Allowed]:
     order = random.permutation(COUNT)
     seen = _FEWEST_SEEN + random.integers(_MOST_SEEN - _FEWEST_SEEN + 1)
     return (order, seen), (order.flip(0), COUNT - seen)
-
-
-def _by_change(w: Tensor, proposal: Proposal) -> Tensor:
-    """The mean weight of the chain that changed its image most, and so on down."""
-    order = proposal.facts[..., FACTS.index("change")].argsort(dim=0, descending=True, stable=True)
-    return w.gather(0, order).mean((1, 2))

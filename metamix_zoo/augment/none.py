@@ -1,12 +1,13 @@
 """No augmentation beyond the learner's crop and flip."""
 
-from torch import Tensor
-
-from metamix_zoo.augment.base import Augmentation, Batch
-from metamix_zoo.models.resnet import ResNet18
+from metamix_zoo.augment.base import Augmentation, Batch, Outcome, score_with_unlabelled
+from metamix_zoo.models.network import Network
 from metamix_zoo.randomness import Random
+from metamix_zoo.recipe.registry import register_augmentation
 
 
+@register_augmentation("none")
 class NoAugmentation(Augmentation):
-    def transform(self, network: ResNet18, batch: Batch, random: Random) -> Tensor:
-        return batch.images / 255
+    def forward(self, network: Network, batch: Batch, random: Random) -> Outcome:
+        logits, unlabelled_logits = score_with_unlabelled(network, batch, batch.images[None] / 255)
+        return Outcome(logits[0], unlabelled_logits)

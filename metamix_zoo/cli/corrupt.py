@@ -25,7 +25,7 @@ def corrupt(
     names, levels = select(corruptions), select_severities(severities)
     if not names:
         raise ZooError("name at least one corruption")
-    from metamix_zoo.corruptions.folder import corrupt_folder
+    from metamix_zoo.evaluation.corrupted_copies import corrupt_folder
     from metamix_zoo.progress import Reporter
 
     count, unreadable = corrupt_folder(

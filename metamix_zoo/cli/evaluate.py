@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import metamix_zoo
-from metamix_zoo.cli.options import Corruptions, DataDir, Device, Overwrite, Quiet, Severities
+from metamix_zoo.cli.options import (
+    Corruptions,
+    DataDir,
+    Device,
+    Overwrite,
+    Plugins,
+    Quiet,
+    Severities,
+)
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import read_document
 from metamix_zoo.outputs import check_output, is_standard_output
@@ -67,6 +75,7 @@ def evaluate(
     batch_size: Annotated[int | None, Option(min=1)] = None,
     device: Device = "auto",
     precision: Annotated[str, Option(help="auto, float32, bfloat16 or float16.")] = "auto",
+    plugins: Plugins = None,
     quiet: Quiet = False,
 ) -> None:
     """Score a model on clean and corrupted images."""

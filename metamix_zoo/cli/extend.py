@@ -6,7 +6,16 @@ from typing import Annotated
 from typer import Argument, Option
 
 import metamix_zoo
-from metamix_zoo.cli.options import Assignments, Compile, Device, MaxSteps, Quiet, Seed, TimeLimit
+from metamix_zoo.cli.options import (
+    Assignments,
+    Compile,
+    Device,
+    MaxSteps,
+    Plugins,
+    Quiet,
+    Seed,
+    TimeLimit,
+)
 from metamix_zoo.recipe.compose import parse_overrides
 
 
@@ -23,6 +32,7 @@ def extend(
     time_limit: TimeLimit = None,
     device: Device = "auto",
     compile: Compile = None,
+    plugins: Plugins = None,
     quiet: Quiet = False,
 ) -> None:
     """Add classes to a trained model, as a new run."""

@@ -5,6 +5,17 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from metamix_zoo.recipe.plugins import load_plugins
+
+Plugins = Annotated[
+    list[str] | None,
+    Option(
+        "--plugin",
+        metavar="MODULE_OR_FILE",
+        help="Python code that registers your own parts.",
+        callback=lambda sources: load_plugins(sources or ()),
+    ),
+]
 RecipeName = Annotated[
     str, Argument(metavar="RECIPE", help="A name from `list`, or a TOML file from `show`.")
 ]

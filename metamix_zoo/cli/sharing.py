@@ -51,6 +51,8 @@ def add(
 
     name = add_model(source, replace=replace)
     print(f"{name} is now {home_of(name)}")
+    if isinstance(home_of(name), Path):
+        print(f"It is stored in 8 bits, so score it again: metamix-zoo eval {home_of(name)}")
     print("To update README.md and MODEL_CARD.md: python -m tools.cards")
 
 

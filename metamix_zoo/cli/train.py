@@ -12,6 +12,7 @@ from metamix_zoo.cli.options import (
     DataDir,
     Device,
     MaxSteps,
+    Plugins,
     Quiet,
     Seed,
     TimeLimit,
@@ -21,7 +22,7 @@ from metamix_zoo.errors import ZooError
 from metamix_zoo.recipe.compose import load_recipe, parse_overrides
 from metamix_zoo.recipe.parts import is_recipe_name
 
-_FOLDER_RECIPE = "metamix_plus_folder"
+_FOLDER_RECIPE = "hardmix_plus_folder"
 
 
 def train(
@@ -48,6 +49,7 @@ def train(
     tensorboard: Annotated[
         bool, Option("--tensorboard", help="Also log to RUN/tensorboard.")
     ] = False,
+    plugins: Plugins = None,
     quiet: Quiet = False,
 ) -> None:
     """Train a recipe. The same command resumes the run."""

@@ -1,40 +1,89 @@
-"""Finding a data set in a folder, or downloading it."""
+"""Our data sets, found in a folder or downloaded, and loading any registered one."""
 
 import os
+import sys
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from metamix_zoo.data.folders import read_class_folders, subfolders
+from metamix_zoo.data.examples import as_split
+from metamix_zoo.data.folders import read_class_folders
 from metamix_zoo.data.own import read_own_folder
 from metamix_zoo.data.pickles import read_batches, read_entries
 from metamix_zoo.data.sources import SOURCES, Source
 from metamix_zoo.data.split import Dataset, Split
 from metamix_zoo.data.synthetic import synthetic_dataset
-from metamix_zoo.errors import ZooError, unknown
-from metamix_zoo.recipe.parts import part, parts
-from metamix_zoo.recipe.schema import OWN_DATA
+from metamix_zoo.data.tiny_imagenet import read_tiny_imagenet
+from metamix_zoo.data.tree import subfolders
+from metamix_zoo.errors import ZooError
+from metamix_zoo.recipe.parts import part
+from metamix_zoo.recipe.registry import find, register_dataset
+from metamix_zoo.recipe.schema import OWN_DATA, DataSettings
 
 _Found = tuple[tuple[str, ...], Split, Split]
 _MISSPELT_ON_THE_HUB = {"cra": "crab"}
 
 
-def load_dataset(name: str, data_dir: Path | str | None = None, size: int | None = None) -> Dataset:
-    """From `data_dir`, else from $METAMIX_ZOO_DATA, else from the Hub."""
-    if name == "synthetic":
-        return synthetic_dataset()
+def load_dataset(
+    name: str,
+    data_dir: Path | str | None = None,
+    size: int | None = None,
+    own: Mapping[str, Any] | None = None,
+) -> Dataset:
+    """From `data_dir`, else from $METAMIX_ZOO_DATA, else from the Hub. `own` are its settings."""
     given = data_dir or os.environ.get("METAMIX_ZOO_DATA")
-    if name == OWN_DATA:
-        if not given:
-            raise ZooError("name the folder of class folders with --data-dir")
-        return read_own_folder(given, size or part("data", name)["data"]["size"]).as_dataset()
-    if name not in SOURCES:
-        raise unknown("data set", name, parts("data"))
-    source = SOURCES[name]
-    folder = Path(given).expanduser() if given else _download(name, source)
-    if not folder.is_dir():
-        raise ZooError(f"the data folder {folder} does not exist")
-    dataset = Dataset(name, *_find(name, source, folder, size or source.size))
-    _check(dataset, source, folder)
-    return dataset
+    size = size or part("data", name).get("data", {}).get("size", DataSettings.size)
+    found = find("data", name).code(Path(given).expanduser() if given else None, size, **own or {})
+    if isinstance(found, Dataset):
+        return found
+    if not isinstance(found, tuple) or len(found) != 3:
+        raise ZooError(f"data set {name!r} must return its class names, training and test examples")
+    classes = tuple(map(str, found[0]))
+    train, test = (as_split(examples, size) for examples in found[1:])
+    for split in (train, test):
+        if not len(split) or split.labels.min() < 0 or split.labels.max() >= len(classes):
+            raise ZooError(
+                f"the {name} data{f' in {given}' if given else ''} has an empty split, or labels "
+                f"outside 0..{len(classes) - 1}"
+            )
+    return Dataset(name, classes, train, test)
+
+
+@register_dataset("synthetic")
+def _synthetic(folder: Path | None, size: int) -> Dataset:
+    return synthetic_dataset()
+
+
+@register_dataset(OWN_DATA)
+def _own_folder(folder: Path | None, size: int) -> Dataset:
+    if folder is None:
+        raise ZooError("name the folder of class folders with --data-dir")
+    return read_own_folder(folder, size).as_dataset()
+
+
+@register_dataset("tinyimagenet")
+def _tiny_imagenet(folder: Path | None, size: int) -> _Found:
+    found = folder and folder.is_dir() and read_tiny_imagenet(folder, size)
+    if not found:
+        raise ZooError(
+            "unzip tiny-imagenet-200.zip, and pass the folder with --data-dir or METAMIX_ZOO_DATA"
+        )
+    return found
+
+
+def _register_benchmark(name: str, source: Source) -> None:
+    @register_dataset(name)
+    def load(folder: Path | None, size: int) -> _Found:
+        folder = folder or _download(name, source)
+        if not folder.is_dir():
+            raise ZooError(f"the data folder {folder} does not exist")
+        found = _find(name, source, folder, size)
+        _check_class_count(found[0], source, folder)
+        return found
+
+
+for _name, _source in SOURCES.items():
+    _register_benchmark(_name, _source)
 
 
 def _find(name: str, source: Source, folder: Path, size: int) -> _Found:
@@ -101,20 +150,12 @@ def _check_class_count(classes: tuple[str, ...], source: Source, folder: Path) -
         )
 
 
-def _check(dataset: Dataset, source: Source, folder: Path) -> None:
-    _check_class_count(dataset.classes, source, folder)
-    for split in (dataset.train, dataset.test):
-        if not len(split) or split.labels.min() < 0 or split.labels.max() >= source.classes:
-            raise ZooError(
-                f"the data in {folder} has an empty split, or labels outside "
-                f"0..{source.classes - 1}"
-            )
-
-
 def _download(name: str, source: Source) -> Path:
     from huggingface_hub import snapshot_download
 
     patterns = [f"{source.folder}/{prefix}-*.parquet" for prefix in ("train", source.test_prefix)]
+    if source.notice:
+        print(f"{source.repo}: {source.notice}", file=sys.stderr)
     try:
         return Path(
             snapshot_download(

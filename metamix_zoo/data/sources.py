@@ -22,8 +22,8 @@ class Source:
     image_column: str
     label_column: str
     classes: int
-    size: int
     torchvision: TorchvisionLayout | None = None
+    notice: str = ""  # what to know before downloading it
 
 
 SOURCES = {
@@ -35,7 +35,6 @@ SOURCES = {
         image_column="img",
         label_column="label",
         classes=10,
-        size=32,
         torchvision=TorchvisionLayout(
             "cifar-10-batches-py",
             tuple(f"data_batch_{number}" for number in range(1, 6)),
@@ -53,7 +52,6 @@ SOURCES = {
         image_column="img",
         label_column="fine_label",
         classes=100,
-        size=32,
         torchvision=TorchvisionLayout(
             "cifar-100-python", ("train",), "test", "meta", "fine_labels", "fine_label_names"
         ),
@@ -67,6 +65,7 @@ SOURCES = {
         image_column="image",
         label_column="label",
         classes=100,
-        size=84,
+        notice="about 7 GB will be downloaded, unless it is cached. The images are ImageNet's, "
+        "whose terms allow only non-commercial research and education (image-net.org)",
     ),
 }

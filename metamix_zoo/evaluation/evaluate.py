@@ -27,7 +27,6 @@ from metamix_zoo.evaluation.classifier import (
     placement,
 )
 from metamix_zoo.evaluation.external import ExternalModel, OnnxModel, as_external, open_model
-from metamix_zoo.evaluation.metrics import kept_models, robust_backward_transfer
 from metamix_zoo.evaluation.model_data import scoring_data, training_data
 from metamix_zoo.evaluation.released import ReleasedArrays
 from metamix_zoo.evaluation.results import (
@@ -39,6 +38,7 @@ from metamix_zoo.evaluation.results import (
 )
 from metamix_zoo.evaluation.scaling import check_input_scaling
 from metamix_zoo.evaluation.scoring import Classify
+from metamix_zoo.evaluation.transfer import kept_models, robust_backward_transfer
 from metamix_zoo.files import FORMAT_VERSION, Document, read_document
 from metamix_zoo.models.inference import InferenceNetwork
 from metamix_zoo.progress import Reporter

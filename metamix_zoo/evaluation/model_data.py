@@ -16,7 +16,9 @@ from metamix_zoo.zoo.model import ZooModel
 def training_data(model: ZooModel, data_dir: Path | str | None) -> Dataset:
     """The very data that the model was trained on."""
     data = model.recipe.data
-    dataset = old_dataset(model.config, data_dir) or load_dataset(data.name, data_dir, data.size)
+    dataset = old_dataset(model.config, data_dir) or load_dataset(
+        data.name, data_dir, data.size, data.own
+    )
     if dataset.train.fingerprint != model.config["data"]["train_fingerprint"]:
         raise ZooError(
             f"{model.name} was trained on other images than these; pass its own with --data-dir"
@@ -34,7 +36,7 @@ def scoring_data(model: ZooModel, data_dir: Path | str | None) -> Dataset:
     """Data whose test split has the model's class ids and none of its training images."""
     data = model.recipe.data
     if data.name != OWN_DATA:
-        return load_dataset(data.name, data_dir, data.size)
+        return load_dataset(data.name, data_dir, data.size, data.own)
     kept = kept_data(model)
     trained = read_trained(model.config, kept)
     if data_dir is not None:

@@ -1,1 +1,1 @@
-"""Continual learners: one file each, found by the name in the recipe."""
+"""Continual learners: one file each."""

@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 _DRIFT_RIDGE = 0.3
 _LEAST_SHRINKAGE = 0.1
+_NEVER = -1e6  # as a bias; stored weights are finite
 
 
 class ClassStatistics(nn.Module):
@@ -30,15 +31,20 @@ class ClassStatistics(nn.Module):
         self.means += share[:, None] * shift
         self.counts += counts
 
+    def forget(self, classes: list[int]) -> None:
+        before = self.counts.sum().clamp(min=1)
+        self.counts[classes] = 0
+        self.scatter *= self.counts.sum() / before
+
     def follow_drift(self, before: Tensor, after: Tensor) -> None:
         """Move everything by the affine map that best takes some images' old features to new."""
         centre, change = before.mean(0), after - before
         inputs, targets = before - centre, change - change.mean(0)
         gram = inputs.T @ inputs
-        slope = torch.linalg.solve(gram + _DRIFT_RIDGE * _like_identity(gram), inputs.T @ targets)
-        unexplained = targets - inputs @ slope
-        self.means += (self.means - centre) @ slope + change.mean(0)
-        moved = slope + torch.eye(len(slope), device=slope.device)
+        linear = torch.linalg.solve(gram + _DRIFT_RIDGE * _like_identity(gram), inputs.T @ targets)
+        unexplained = targets - inputs @ linear
+        self.means += (self.means - centre) @ linear + change.mean(0)
+        moved = linear + torch.eye(len(linear), device=linear.device)
         self.scatter.copy_(moved.T @ self.scatter @ moved)
         self.scatter += unexplained.T @ unexplained * (self.counts.sum() / len(before))
 
@@ -55,11 +61,12 @@ class ClassStatistics(nn.Module):
         covariance = covariance.lerp(_like_identity(covariance), shrinkage)
         centre = self.means[known].mean(0)
         weight = torch.linalg.solve(covariance, (self.means - centre).T).T * known[:, None]
+        without_examples = torch.where(known, 0, _NEVER)
         if not cosine:
-            return weight, -(weight * (self.means + centre)).sum(1) / 2
+            return weight, without_examples - (weight * (self.means + centre)).sum(1) / 2
         distances = (weight * (self.means - centre)).sum(1).clamp(min=1e-12).sqrt()
         weight = weight * (distances[known].mean() / distances)[:, None]
-        return weight, -weight @ centre
+        return weight, without_examples - weight @ centre
 
 
 def _like_identity(matrix: Tensor) -> Tensor:

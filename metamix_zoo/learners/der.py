@@ -1,34 +1,35 @@
 """DER++ (Buzzega et al., 2020)."""
 
+from typing import Any, Literal
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from metamix_zoo.augment.base import Batch, Outcome
+from metamix_zoo.augment.base import Batch
+from metamix_zoo.data.extension import Corrections
 from metamix_zoo.data.split import Selection
 from metamix_zoo.learners.base import Augment, Learner
 from metamix_zoo.models.inference import InferenceNetwork
-from metamix_zoo.models.resnet import ResNet18
+from metamix_zoo.models.network import Network
 from metamix_zoo.randomness import Random
-from metamix_zoo.recipe.schema import TrainSettings
+from metamix_zoo.recipe.registry import register_learner
+from metamix_zoo.recipe.schema import TrainSettings, setting
 
 
+@register_learner("der")
 class DarkExperienceReplay(Learner):
-    def __init__(
-        self,
-        network: ResNet18,
-        settings: TrainSettings,
-        buffer_size: int,
-        alpha: float,
-        beta: float,
-        recalibrate: bool = False,
-    ) -> None:
-        super().__init__(network, settings, buffer_size, logits=torch.zeros(network.num_classes))
-        self.alpha, self.beta, self.recalibrate = alpha, beta, recalibrate
+    class Settings:
+        buffer_size: int = 500
+        alpha: float = setting(0.1, ge=0)
+        beta: float = setting(0.5, ge=0)
+        stored_logits: Literal["clean", "augmented"] = "clean"
+        recalibrate: bool = False
 
-    def step(
-        self, images: Tensor, labels: Tensor, augment: Augment, random: Random
-    ) -> tuple[Tensor, Outcome]:
+    def __init__(self, network: Network, train: TrainSettings, settings: Any) -> None:
+        super().__init__(network, train, settings, logits=torch.zeros(network.num_classes))
+
+    def step(self, images: Tensor, labels: Tensor, augment: Augment, random: Random) -> Tensor:
         stream = self.crop(images, random.fork("stream"))
         drawn, drawn_labels, _ = self.replay(images, labels, random.fork("labelled draw"))
         dark, _, dark_slots = self.replay(images, labels, random.fork("logit draw"))
@@ -40,12 +41,17 @@ class DarkExperienceReplay(Learner):
         stream_loss, drawn_loss = (half.mean() for half in losses.chunk(2))
         stored_logits = self.buffer.get_buffer("logits")[dark_slots]
         dark_loss = F.mse_loss(outcome.unlabelled_logits, stored_logits)
-        replay_loss = (self.buffer.offered > 0) * (self.alpha * dark_loss + self.beta * drawn_loss)
-        loss = stream_loss + replay_loss + outcome.penalty
+        replay_loss = self.settings.alpha * dark_loss + self.settings.beta * drawn_loss
+        loss = stream_loss + (self.buffer.offered > 0) * replay_loss + outcome.penalty
+        logits = outcome.logits.detach()[: len(labels)]
+        if not outcome.clean and self.settings.stored_logits == "clean":
+            # They are replayed against crops that no augmentation has touched.
+            with torch.no_grad():
+                scored = labelled[: groups[0]] / 255
+                logits = self.network.run_groups(scored, track=False)[1][: len(labels)]
         self.optimizer.descend(self.network, loss)
-        stream_logits = outcome.logits.detach()[: len(labels)]
-        self.buffer.offer(random.fork("offer"), images=images, labels=labels, logits=stream_logits)
-        return loss, outcome
+        self.buffer.offer(random.fork("offer"), images=images, labels=labels, logits=logits)
+        return loss
 
     def batch_norm_groups(self, batch_size: int) -> tuple[int, ...]:
         return batch_size, batch_size
@@ -56,7 +62,7 @@ class DarkExperienceReplay(Learner):
 
     def end_task(self, images: Selection) -> None:
         # The running statistics lean towards the stream's task; the buffer has all tasks alike.
-        if self.recalibrate:
+        if self.settings.recalibrate:
             self.network.measure_statistics(self.buffer.filled("images"))
 
     def classes_added(self, known: int) -> None:
@@ -64,9 +70,16 @@ class DarkExperienceReplay(Learner):
         logits = self.buffer.get_buffer("logits")
         logits[:, known:] = logits[:, :known].amin(1, keepdim=True)
 
+    def correct_labels(self, corrections: Corrections) -> None:
+        older = self.buffer.filled("labels").clone()
+        super().correct_labels(corrections)
+        newer, logits = self.buffer.filled("labels"), self.buffer.filled("logits")
+        slots = (newer != older).nonzero()[:, 0]
+        logits[slots, older[slots]], logits[slots, newer[slots]] = logits[slots].aminmax(dim=1)
+
     @torch.no_grad()
     def rebuild(self, images: Selection, offered: int, random: Random) -> None:
         super().rebuild(images, offered, random)
         stored = self.buffer.get_buffer("images")
         features = InferenceNetwork(self.network, stored.device).features(stored)
-        self.buffer.get_buffer("logits").copy_(self.network.fc(features))
+        self.buffer.get_buffer("logits").copy_(self.network.classifier_layer(features))

@@ -2,13 +2,15 @@
 
 from functools import partial
 from itertools import groupby
+from typing import Any
 
 import torch
+from timm.models import group_parameters
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from metamix_zoo.learners.whitening import Whitening
-from metamix_zoo.models.resnet import ResNet18
+from metamix_zoo.models.network import Network
 from metamix_zoo.recipe.schema import TrainSettings
 
 _STAGES = 4
@@ -17,13 +19,13 @@ _STAGES = 4
 class Optimizer(nn.Module):
     lr: Tensor
 
-    def __init__(self, network: ResNet18, settings: TrainSettings) -> None:
+    def __init__(self, network: Network, settings: TrainSettings) -> None:
         super().__init__()
         self.adaptive = settings.optimizer == "adamw"
         self.weight_decay = settings.weight_decay
         self.register_buffer("lr", torch.tensor(settings.lr))
         self.names = [name.replace(".", "_") for name, _ in network.named_parameters()]
-        self.parts = _parts(self.names, settings)
+        self.parts = _runs_of_one_rate(network, settings)
         self.whitening = Whitening(network) if settings.whiten else None
         if self.adaptive:
             for name, parameter in zip(self.names, network.parameters(), strict=True):
@@ -31,9 +33,9 @@ class Optimizer(nn.Module):
                 self.register_buffer(f"square_{name}", torch.zeros_like(parameter))
                 self.register_buffer(f"step_{name}", torch.tensor(0.0))
 
-    def descend(self, network: ResNet18, loss: Tensor) -> None:
+    def descend(self, network: Network, loss: Tensor) -> None:
         parameters: list[Tensor] = list(network.parameters())
-        gradients = list(torch.autograd.grad(loss, parameters))
+        gradients = list(torch.autograd.grad(loss, parameters, materialize_grads=True))
         with torch.no_grad():
             for start, stop, factor in self.parts:
                 part, lr = slice(start, stop), self.lr * factor
@@ -93,16 +95,22 @@ class Optimizer(nn.Module):
         )
 
 
-def _parts(names: list[str], settings: TrainSettings) -> list[tuple[int, int, float]]:
-    """The start and stop of each run of parameters that share a factor of the learning rate."""
+def _runs_of_one_rate(network: Any, settings: TrainSettings) -> list[tuple[int, int, float]]:
+    """The start and stop of each run of parameters that share a factor of the learning rate.
 
-    def factor(name: str) -> float:
-        if name.startswith("fc"):
-            return settings.head_lr_factor
-        stage = int(name[len("layer")]) if name.startswith("layer") else 0
-        return settings.layer_decay ** (_STAGES - stage)
-
-    runs = [
-        (key, list(rows)) for key, rows in groupby(range(len(names)), lambda i: factor(names[i]))
+    timm's coarse groups are a ResNet's stem and four stages. Any other network's share as much
+    decay among them, so that `layer_decay` means the same at any depth.
+    """
+    head = {id(parameter) for parameter in network.classifier_layer.parameters()}
+    in_head = {name for name, parameter in network.named_parameters() if id(parameter) in head}
+    groups = group_parameters(network, network.group_matcher(coarse=True)).values()
+    body = [names for names in groups if not in_head.intersection(names)]
+    depths = {name: depth / max(len(body) - 1, 1) for depth, ns in enumerate(body) for name in ns}
+    factors = [
+        settings.head_lr_factor
+        if name in in_head
+        else settings.layer_decay ** (_STAGES * (1 - depths.get(name, 1)))
+        for name, _ in network.named_parameters()
     ]
+    runs = [(key, [*rows]) for key, rows in groupby(range(len(factors)), factors.__getitem__)]
     return [(rows[0], rows[-1] + 1, key) for key, rows in runs]

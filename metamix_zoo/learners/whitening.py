@@ -10,7 +10,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from metamix_zoo.models.resnet import ResNet18
+from metamix_zoo.models.network import Network
 
 _DAMPING = 2.0
 _GAIN = 4.0  # of the undamped directions' rate over the other parameters'
@@ -18,7 +18,7 @@ _CHUNK = 64
 
 
 class Whitening(nn.Module):
-    def __init__(self, network: ResNet18) -> None:
+    def __init__(self, network: Network) -> None:
         super().__init__()
         for name, convolution in _convolutions(network).items():
             self.register_buffer(name, torch.eye(convolution.in_channels))
@@ -33,7 +33,7 @@ class Whitening(nn.Module):
         ]
 
     @torch.no_grad()
-    def measure(self, network: ResNet18, images: Tensor) -> None:
+    def measure(self, network: Network, images: Tensor) -> None:
         """Take the second moments from these uint8 images."""
         convolutions = _convolutions(network)
         moments = {name: torch.zeros_like(getattr(self, name)) for name in convolutions}
@@ -47,11 +47,12 @@ class Whitening(nn.Module):
             for name, convolution in convolutions.items()
         ]
         for chunk in images.tensor_split(max(len(images) // _CHUNK, 1)):
-            network.run_groups(chunk / 255, (len(chunk),), track=False)
+            network.run_groups(chunk / 255, track=False)
         for hook in hooks:
             hook.remove()
         for name, moment in moments.items():
-            values, vectors = torch.linalg.eigh(moment.cpu())
+            # In float32, eigh fails to converge where many channels are dead.
+            values, vectors = torch.linalg.eigh(moment.cpu().double())
             relative = values.clamp(min=0) / values.mean().clamp(min=1e-12)
             factors = _GAIN * (1 + _DAMPING * relative).rsqrt()
             getattr(self, name).copy_((vectors * factors) @ vectors.T)
@@ -64,10 +65,7 @@ def _times(kernel: Tensor, matrix: Tensor, precision: torch.dtype) -> Tensor:
     return (taps @ matrix).to(kernel.dtype).permute(0, 3, 1, 2)
 
 
-def _convolutions(network: ResNet18) -> dict[str, nn.Conv2d]:
-    """All but the stem's, by the optimiser's names for their weights."""
-    return {
-        f"{name}.weight".replace(".", "_"): module
-        for name, module in network.named_modules()
-        if isinstance(module, nn.Conv2d) and module is not network.conv1
-    }
+def _convolutions(network: Network) -> dict[str, nn.Conv2d]:
+    """All that mix their channels but the stem's, by the optimiser's names for their weights."""
+    found = [(name, m) for name, m in network.named_modules() if isinstance(m, nn.Conv2d)]
+    return {f"{name}.weight".replace(".", "_"): m for name, m in found[1:] if m.groups == 1}

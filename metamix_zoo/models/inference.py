@@ -1,5 +1,6 @@
-"""The same network rearranged for scoring many images: BatchNorm folded into the convolutions."""
+"""A copy of a network, rearranged for scoring many images."""
 
+import copy
 from typing import Any
 
 import torch
@@ -7,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_weights
 
-from metamix_zoo.models.resnet import Preprocess, ResNet18
+from metamix_zoo.models.classifier import Classifier
+from metamix_zoo.models.rewiring import convolutions_with_norms, pool_before_activating
 from metamix_zoo.models.winograd import WinogradConvolution, pays_off
 
 # Pixels entering the first stage at once: few enough for a CPU's cache, or enough to fill a GPU.
@@ -19,73 +21,74 @@ class InferenceNetwork:
     """From uint8 images to the logits of `network` in eval mode. Later changes are not followed."""
 
     def __init__(
-        self, network: ResNet18, device: torch.device, precision: torch.dtype = torch.float32
+        self, network: Classifier, device: torch.device, precision: torch.dtype = torch.float32
     ) -> None:
-        def fold(convolution: nn.Module, norm: nn.Module) -> _FoldedConvolution:
-            return _FoldedConvolution(convolution, norm, device, precision, self.chunk)
-
-        self.precision = precision
-        sizes = network.preprocess.image_size, network.preprocess.input_size
-        pixels = sizes[1] ** 2 // network.conv1.stride[0] ** 4
+        self.network = network = copy.deepcopy(network).eval().requires_grad_(False)
+        for layer in network.modules():
+            layer.__class__ = vars(layer).get("stock", type(layer))
+        network.to(device, torch.float32)
+        network.preprocess.checks_range = False
+        self.head, self.unmet = copy.deepcopy(network.classifier_layer), ~network.seen
+        stem = next((m for m in network.modules() if isinstance(m, nn.Conv2d)), None)
+        reduction = 1 if stem is not None and stem.stride == (1, 1) else 4
+        pixels = (network.preprocess.input_size // reduction) ** 2
         self.chunk = max((_CPU_PIXELS if device.type == "cpu" else _GPU_PIXELS) // pixels, 1)
-        self.preprocess = Preprocess(*sizes).to(device)
-        self.stem, self.maxpool = fold(network.conv1, network.bn1), network.maxpool
-        self.blocks = [
-            (
-                fold(block.conv1, block.bn1),
-                fold(block.conv2, block.bn2),
-                fold(*block.downsample) if block.downsample else None,
-            )
-            for block in network.blocks()
-        ]
-        self.head = network.fc.weight.detach().to(device, torch.float32, copy=True)
-        self.bias = (
-            network.fc.bias.detach().masked_fill(~network.seen, -torch.inf).float().to(device)
-        )
+        for convolution, norm in convolutions_with_norms(network):
+            _fold(convolution, norm)
+            if (device.type, precision) == ("cpu", torch.float32) and _suits_winograd(convolution):
+                convolution.__class__, convolution.batch = _SmallMapConvolution, self.chunk
+        pool_before_activating(network)
+        # Half precision would round the mean and the deviation, so only the result is cast.
+        preprocess = copy.deepcopy(network.preprocess)
+        preprocess.register_forward_hook(lambda _, __, x: x.to(precision))
+        network.to(precision).preprocess = preprocess
 
     @torch.inference_mode()
     def __call__(self, images: Tensor) -> Tensor:
-        return F.linear(self.features(images), self.head, self.bias)
+        return self.logits(self.features(images))
 
     @torch.inference_mode()
     def features(self, images: Tensor) -> Tensor:
-        return torch.cat([self._features(chunk) for chunk in images.split(self.chunk)])
+        network = self.network
+        maps = (network.forward_features(chunk / 255) for chunk in images.split(self.chunk))
+        return torch.cat([network.forward_head(each, pre_logits=True).float() for each in maps])
 
-    def _features(self, images: Tensor) -> Tensor:
-        x = self.maxpool(self.stem(self.preprocess(images / 255).to(self.precision))).relu_()
-        for first, second, shortcut in self.blocks:
-            x = second(first(x).relu_()).add_(shortcut(x) if shortcut else x).relu_()
-        return x.mean((2, 3), dtype=torch.float32)
+    @torch.inference_mode()
+    def logits(self, features: Tensor) -> Tensor:
+        logits = self.head(features)
+        return logits.masked_fill(self.unmet, -torch.inf) if self.network.has_own_head else logits
 
 
-class _FoldedConvolution:
-    def __init__(
-        self, convolution: Any, norm: Any, device: torch.device, precision: torch.dtype, batch: int
-    ) -> None:
-        weight, bias = fuse_conv_bn_weights(
-            convolution.weight,
-            None,
-            norm.running_mean,
-            norm.running_var,
-            norm.eps,
-            norm.weight,
-            norm.bias,
-        )
-        self.weight = weight.detach().to(device, precision, memory_format=torch.channels_last)
-        self.bias = bias.detach().to(device, precision)
-        self.stride, self.padding, self.batch = convolution.stride, convolution.padding, batch
-        self.may_use_winograd = (
-            (device.type, precision) == ("cpu", torch.float32)
-            and (self.padding, self.stride) == ((1, 1), (1, 1))
-            and torch.backends.mkldnn.is_available()
-        )
-        self.winograd: WinogradConvolution | None = None
+def _fold(convolution: Any, norm: Any) -> None:
+    statistics = norm.running_mean, norm.running_var, norm.eps
+    convolution.weight, convolution.bias = fuse_conv_bn_weights(
+        convolution.weight, convolution.bias, *statistics, norm.weight, norm.bias
+    )
+    convolution.to(memory_format=torch.channels_last)
+    norm.__class__ = _FoldedNorm
 
-    def __call__(self, x: Tensor) -> Tensor:
-        # Preparing the kernels costs as much as a few dozen images do.
-        if self.may_use_winograd and len(x) == self.batch and pays_off(x.shape[2], x.shape[1]):
+
+class _FoldedNorm(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        activation = self._modules.get("act")  # timm's BatchNormAct2d has one
+        return x if activation is None else activation(x)
+
+
+def _suits_winograd(layer: nn.Conv2d) -> bool:
+    geometry = layer.kernel_size, layer.stride, layer.padding, layer.dilation
+    plain = (layer.groups, layer.padding_mode) == (1, "zeros")
+    return plain and geometry == ((3, 3), (1, 1), (1, 1), (1, 1))
+
+
+class _SmallMapConvolution(nn.Conv2d):
+    batch: int
+    bias: Any
+    winograd: WinogradConvolution | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Its kernels are packed for one batch size, at the cost of a few dozen images.
+        if len(x) != self.batch or not pays_off(x.shape[2], x.shape[1]):
+            return F.conv2d(x, self.weight, self.bias, padding=1)
+        if self.winograd is None:
             self.winograd = WinogradConvolution(self.weight, self.bias, x.shape[2], self.batch)
-            self.may_use_winograd = False
-        if self.winograd is not None:
-            return self.winograd(x)
-        return F.conv2d(x, self.weight, self.bias, self.stride, self.padding)
+        return self.winograd(x)

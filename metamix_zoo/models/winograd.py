@@ -1,5 +1,7 @@
 """3 x 3 convolutions on small maps with a quarter of the multiplications (Lavin & Gray, 2016)."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -8,7 +10,7 @@ _POINTS = (0.0, 1.0, -1.0, 0.5, -2.0)  # and infinity; these keep float32 errors
 
 
 class WinogradConvolution:
-    """For float32, channels-last, square maps of side 2 or a multiple of 4, through oneDNN."""
+    """For one batch size of float32, channels-last, square maps of side 2 or a multiple of 4."""
 
     def __init__(self, weight: Tensor, bias: Tensor, side: int, batch: int) -> None:
         tile = min(side, 4)
@@ -23,22 +25,32 @@ class WinogradConvolution:
         self.decode = torch.einsum("ytp,xuq->yxtupq", decode, decode).reshape(side**2, -1).float()
         self.groups = (tile + 2) ** 2
         kernels = torch.kron(to_kernel, to_kernel).float() @ weight.flatten(2).flatten(0, 1).T
-        shape = [1, self.groups * weight.shape[1], batch * (side // tile) ** 2, 1]
-        self.kernels = torch.ops.mkldnn._reorder_convolution_weight(
-            kernels.view(-1, weight.shape[1], 1, 1), [0, 0], [1, 1], [1, 1], self.groups, shape
-        )
+        rows = batch * (side // tile) ** 2
+        self.multiply = _grouped_product(kernels.view(-1, weight.shape[1], 1, 1), self.groups, rows)
         self.bias = bias
 
     def __call__(self, x: Tensor) -> Tensor:
         count, channels, side, _ = x.shape
         encoded = self.encode.expand(count, -1, -1) @ x.permute(0, 2, 3, 1).flatten(1, 2)
         tiles = encoded.view(1, -1, 1, self.groups * channels).permute(0, 3, 1, 2)
-        products = torch.ops.mkldnn._convolution_pointwise(
-            tiles, self.kernels, None, [0, 0], [1, 1], [1, 1], self.groups, "none", [], ""
-        )
-        products = products.permute(0, 2, 3, 1).reshape(count, len(self.encode), -1)
+        products = self.multiply(tiles).permute(0, 2, 3, 1).reshape(count, len(self.encode), -1)
         decoded = torch.baddbmm(self.bias, self.decode.expand(count, -1, -1), products)
         return decoded.unflatten(1, (side, side)).permute(0, 3, 1, 2)
+
+
+def _grouped_product(kernels: Tensor, groups: int, rows: int) -> Callable[[Tensor], Tensor]:
+    """A grouped 1 x 1 convolution of a 1 x C x `rows` x 1 map.
+
+    The one place that calls torch's private operators. The public one packs the kernels anew in
+    every call, which costs more than Winograd saves; it stands in if they are gone or changed.
+    """
+    geometry, shape = ([0, 0], [1, 1], [1, 1], groups), [1, groups * kernels.shape[1], rows, 1]
+    try:
+        packed = torch.ops.mkldnn._reorder_convolution_weight(kernels, *geometry, shape)
+        convolve = torch.ops.mkldnn._convolution_pointwise
+    except (AttributeError, RuntimeError):
+        return lambda tiles: F.conv2d(tiles, kernels, groups=groups)
+    return lambda tiles: convolve(tiles, packed, None, *geometry, "none", [], "")
 
 
 def pays_off(side: int, channels: int) -> bool:

@@ -6,10 +6,8 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import Document, read_document
-from metamix_zoo.recipe.compose import load_recipe
-from metamix_zoo.recipe.flat import differences, flatten
-from metamix_zoo.recipe.schema import Recipe
-from metamix_zoo.zoo.checkpoint import CONFIG, HISTORY, MIXER, RESULTS, WEIGHTS, load_model
+from metamix_zoo.recipe.flat import flatten
+from metamix_zoo.zoo.checkpoint import CONFIG, HISTORY, RESULTS, WEIGHTS, load_model, part_file
 from metamix_zoo.zoo.model import ZooModel
 from metamix_zoo.zoo.verifying import check_probe
 
@@ -35,20 +33,14 @@ def collect(run: Path) -> Release:
         for text in set(_strings(document)) - set(model.class_names):
             if PurePosixPath(text).is_absolute() or PureWindowsPath(text).is_absolute():
                 raise ZooError(f"{run / name} holds the local path {text}, so it is not shared")
-    names = [CONFIG, WEIGHTS, *([MIXER] if model.mixer else []), HISTORY, *results]
+    names = [CONFIG, WEIGHTS, *map(part_file, model.parts), HISTORY, *results]
     files = {name: (run / name).read_bytes() for name in names}
     return Release(model, history, results, files, [n for n in candidates if n not in results])
 
 
 def belongs_to_weights(name: str) -> bool:
     """Whether a file left by an earlier release would mislead beside new weights."""
-    return name == MIXER or (name.startswith(f"{RESULTS}/") and name.endswith(".json"))
-
-
-def changed_settings(recipe: Recipe) -> Document:
-    """How a recipe differs from the one of its name, apart from the seed."""
-    named = load_recipe(recipe.name, {"train.seed": recipe.train.seed})
-    return differences(flatten(recipe.to_document()), flatten(named.to_document()))
+    return name == part_file("mixer") or (name.startswith(f"{RESULTS}/") and name.endswith(".json"))
 
 
 def _results_of(model: ZooModel, path: Path) -> Document | None:

@@ -3,6 +3,8 @@
 from metamix_zoo.files import Document
 from metamix_zoo.recipe.flat import flatten
 
+_REPLACING_THE_IMAGES = ("at", "deepaugment", "maxup", "ra")
+
 
 def settings_of(stored: Document) -> Document:
     """The flat settings of a recipe that any release stored."""
@@ -10,7 +12,15 @@ def settings_of(stored: Document) -> Document:
     version = settings.pop("format_version", None)
     if version == 1:
         settings = _added_in_2(settings) | settings
-    return _added_in_3(settings) | settings if version in (1, 2) else settings
+    if version in (1, 2):
+        settings = _added_in_3(settings) | settings
+    if version in (1, 2, 3):
+        settings = _with_mixer_rules_named(settings) | _added_in_4(settings)
+    return settings
+
+
+def _name(settings: Document, key: str) -> str:
+    return str(settings.get(key, "")).strip().lower()
 
 
 def _added_in_2(settings: Document) -> Document:
@@ -19,13 +29,11 @@ def _added_in_2(settings: Document) -> Document:
     added: Document = {}
     if "train.lr" in settings:
         added["train.layer_decay"] = 1.0
-    learner = str(settings.get("learner.name")).strip().lower()
+    learner = _name(settings, "learner.name")
     if learner == "der":
         added["learner.recalibrate"] = False
     if learner == "plus":
         added["learner.head"] = "lda"
-    if "augmentation.max_m" in settings:
-        added["augmentation.rule"] = "printed"
     return added
 
 
@@ -33,3 +41,26 @@ def _added_in_3(settings: Document) -> Document:
     """Both change what a learning rate means."""
     added = {"model.keep_pretrained_statistics": False, "train.whiten": False}
     return added if "train.lr" in settings else {}
+
+
+def _added_in_4(settings: Document) -> Document:
+    if _name(settings, "learner.name") not in ("der", "plus"):
+        return {}
+    # With any other augmentation the two kinds of logits are the same ones.
+    replaces = _name(settings, "augmentation.name") in _REPLACING_THE_IMAGES
+    return {"learner.stored_logits": "augmented" if replaces else "clean"}
+
+
+def _with_mixer_rules_named(settings: Document) -> Document:
+    """Up to version 3, `metamix` stood for three rules, each now an augmentation of its own."""
+    if _name(settings, "augmentation.name") != "metamix":
+        return settings
+    rule = _name(settings, "augmentation.rule")
+    settings = {key: value for key, value in settings.items() if key != "augmentation.rule"}
+    if rule == "hard" or (not rule and "augmentation.max_m" not in settings):
+        return settings | {"augmentation.name": "hardmix"}
+    settings = {"augmentation.mixer_lr": 0.05, "augmentation.mixer": "lstm"} | settings
+    if str(settings.get("augmentation.max_m")) not in ("1", "1.0"):
+        return settings | {"augmentation.name": "boundedmix"}
+    del settings["augmentation.max_m"]
+    return settings

@@ -1,10 +1,8 @@
-"""A complete recipe, and the checks on its values."""
+"""A complete recipe: the typed settings that every run has, and those of its parts."""
 
-import math
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Literal
 
-from metamix_zoo.errors import ZooError
 from metamix_zoo.files import FORMAT_VERSION, Document
 from metamix_zoo.recipe.flat import nest
 from metamix_zoo.recipe.migration import settings_of
@@ -15,23 +13,29 @@ OWN_DATA = "folder"  # the data set name of users' own images
 TaskLayout = int | list[int] | list[list[str]]
 
 
+def setting(default: Any, **limits: float) -> Any:
+    """A setting's default, with msgspec's limits: `ge`, `gt`, `le` and `lt`."""
+    return field(default=default, metadata=limits)
+
+
 @dataclass(frozen=True)
 class DataSettings:
-    name: str
-    size: int
-    tasks: TaskLayout
-    shuffle_classes: bool
-    validation: float
-    train_per_class: int
+    name: str = ""
+    size: int = setting(32, ge=16, le=224)
+    tasks: TaskLayout = 10
+    shuffle_classes: bool = False
+    validation: float = setting(0.0, ge=0, le=0.5)
+    train_per_class: int = setting(0, ge=0)
+    own: Document = field(default_factory=dict)  # the data set's own; in files, beside the others
 
 
 @dataclass(frozen=True)
 class ModelSettings:
-    stem: str
-    width: int
-    input_size: int
-    pretrained: str
-    keep_pretrained_statistics: bool
+    stem: Literal["small", "imagenet"] = "small"
+    width: int = setting(64, ge=2, le=128)
+    input_size: int = setting(0, ge=0, le=448)
+    pretrained: str = ""
+    keep_pretrained_statistics: bool = False
 
     @property
     def freezes_statistics(self) -> bool:
@@ -40,24 +44,24 @@ class ModelSettings:
 
 @dataclass(frozen=True)
 class TrainSettings:
-    seed: int
-    epochs: int
-    min_task_steps: int
-    batch_size: int
-    crop_padding: int
-    optimizer: str
-    lr: float
-    head_lr_factor: float
-    layer_decay: float
-    whiten: bool
-    weight_decay: float
-    lr_drops: list[int]
-    precision: str
+    seed: int = setting(0, ge=0, lt=2**32)
+    epochs: int = setting(1, ge=1, le=10_000)
+    min_task_steps: int = setting(0, ge=0, le=1_000_000)
+    batch_size: int = setting(32, ge=2, le=1024)
+    crop_padding: int = setting(4, ge=0, le=64)
+    optimizer: Literal["sgd", "adamw"] = "sgd"
+    lr: float = setting(0.03, ge=0)
+    head_lr_factor: float = setting(1.0, ge=0, le=1000)
+    layer_decay: float = setting(1.0, ge=0, le=1)
+    whiten: bool = False
+    weight_decay: float = setting(0.0, ge=0, le=1)
+    lr_drops: list[int] = field(default_factory=list)
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """Everything that decides a run. A learner's or augmentation's file defines its own keys."""
+    """Everything that decides a run. It can be read without the code of its parts."""
 
     protocol: str
     data: DataSettings
@@ -69,9 +73,11 @@ class Recipe:
     @classmethod
     def from_document(cls, document: Document) -> "Recipe":
         document = nest(settings_of(document))
+        data = document["data"]
+        common = {each.name: data.pop(each.name) for each in fields(DataSettings)[:-1]}
         return cls(
             document["protocol"],
-            DataSettings(**document["data"]),
+            DataSettings(**common, own=data),
             ModelSettings(**document["model"]),
             TrainSettings(**document["train"]),
             document["learner"],
@@ -84,53 +90,6 @@ class Recipe:
         return f"{'_'.join(parts)}.{self.protocol}"
 
     def to_document(self) -> Document:
-        return {"format_version": FORMAT_VERSION, **asdict(self)}
-
-
-def checked_value(key: str, value: Any, default: Any, limit: Document) -> Any:
-    """`value` in the type of `default`, if it is within `limit`."""
-    if key == "data.tasks":
-        return _checked_tasks(value)
-    if isinstance(default, list):
-        items = value if isinstance(value, list) else [value]
-        return [checked_value(key, item, 0, limit) for item in items]
-    kind = type(default)
-    if {kind, type(value)} == {int, float} and abs(value) < 2**53 and kind(value) == value:
-        value = kind(value)
-    if type(value) is not kind or (kind is float and not math.isfinite(value)):
-        wanted = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
-        raise ZooError(f"{key} must be {wanted[kind]}, not {value!r}")
-    if "choices" in limit and value not in limit["choices"]:
-        raise ZooError(f"{key} must be {' or '.join(map(repr, limit['choices']))}, not {value!r}")
-    if "min" in limit and value < limit["min"]:
-        raise ZooError(f"{key} must be at least {limit['min']}, not {value}")
-    if "max" in limit and value > limit["max"]:
-        raise ZooError(f"{key} must be at most {limit['max']}, not {value}")
-    return value
-
-
-def _checked_tasks(layout: Any) -> TaskLayout:
-    def is_count(item: Any) -> bool:
-        return type(item) is int and item > 0
-
-    def is_names(item: Any) -> bool:
-        return isinstance(item, list) and bool(item) and all(isinstance(n, str) for n in item)
-
-    is_list = isinstance(layout, list) and bool(layout)
-    if is_count(layout) or (is_list and (all(map(is_count, layout)) or all(map(is_names, layout)))):
-        return layout
-    raise ZooError(
-        "data.tasks must be a number of tasks, a list of their sizes such as [50, 25, 25], or "
-        f"lists of class names, not {layout!r}"
-    )
-
-
-def check_combination(recipe: Recipe) -> None:
-    """Refuse settings that are each in range and do not work together."""
-    if recipe.learner["buffer_size"] < recipe.train.batch_size:
-        raise ZooError(
-            f"learner.buffer_size must be at least train.batch_size ({recipe.train.batch_size})"
-        )
-    model = recipe.model
-    if model.pretrained and (model.stem, model.width) != ("imagenet", 64):
-        raise ZooError(f"{model.pretrained} needs model.stem = 'imagenet' and model.width = 64")
+        document = asdict(self)
+        document["data"] |= document["data"].pop("own")
+        return {"format_version": FORMAT_VERSION, **document}

@@ -13,7 +13,7 @@ from metamix_zoo.evaluation.comparison import compare
 from metamix_zoo.files import Document, write_document
 from metamix_zoo.progress import Reporter
 from metamix_zoo.training.extension_plan import plan_extension
-from metamix_zoo.training.loop import Options, TrainResult, carry_out
+from metamix_zoo.training.loop import Options, TrainResult, execute
 from metamix_zoo.training.stopping import StopRequests
 from metamix_zoo.zoo.loading import create_model
 
@@ -51,7 +51,7 @@ def extend(
     if before.folder and out.resolve().is_relative_to(before.folder.resolve()):
         raise ZooError(f"{out} is part of the run to extend, which stays as it is; choose another")
     plan = plan_extension(before, folder, out, overrides or {}, data_dir, options.device)
-    result = carry_out(plan, out, options)
+    result = execute(plan, out, options)
     comparison = None
     if result.finished:
         comparison = compare(before, create_model(out), plan.curriculum.scored, options.device)

@@ -1,6 +1,7 @@
 """The recipe, data and task map of a run that extends another."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,8 @@ from metamix_zoo.evaluation.metrics import Matrix
 from metamix_zoo.evaluation.scoring import SCENARIOS
 from metamix_zoo.files import read_document
 from metamix_zoo.recipe.compose import load_recipe
-from metamix_zoo.recipe.flat import flatten
-from metamix_zoo.recipe.schema import OWN_DATA, Recipe
+from metamix_zoo.recipe.registry import find
+from metamix_zoo.recipe.schema import OWN_DATA, DataSettings, Recipe
 from metamix_zoo.training.curriculum import Curriculum
 from metamix_zoo.training.inheritance import Inheritance
 from metamix_zoo.training.plan import Plan
@@ -33,12 +34,8 @@ _INHERITED = (
     "train.whiten",
     "learner.name",
     "learner.buffer_size",
-    "learner.head",
     "augmentation.name",
-    "augmentation.rule",
-    "augmentation.max_m",
 )
-_FOR_FOLDERS = ("train.min_task_steps", "train.head_lr_factor", "learner.recalibrate")
 
 
 def plan_extension(
@@ -49,8 +46,13 @@ def plan_extension(
     data_dir: Path | str | None,
     device: torch.device,
 ) -> Plan:
+    fixed = [
+        f"{kind}.{key}"
+        for kind in ("learner", "augmentation")
+        for key in find(kind, getattr(model.recipe, kind)["name"]).code.fixed_settings
+    ]
     for key in overrides:
-        if key.startswith(_INHERITED):
+        if key.startswith(_INHERITED) or key in fixed:
             raise ZooError(f"{key} comes from the earlier run and cannot change in an extension")
     inheritance = Inheritance(model, data_dir)
     dataset, corrections = old_run_dataset(out, folder), None
@@ -66,7 +68,7 @@ def plan_extension(
     origin = {"name": model.name, "sha256": model.header["sha256"], "overrides": dict(overrides)}
     return Plan(
         recipe,
-        make_config(recipe, dataset, tasks) | dataset.record | {"extends": origin},
+        make_config(recipe, dataset, tasks, model.config) | {"extends": origin},
         curriculum,
         partial(inheritance.grown_state, recipe, len(dataset.classes), corrections, device),
         KeptData(dataset.test),
@@ -75,20 +77,16 @@ def plan_extension(
 
 
 def _recipe(model: ZooModel, tasks: list[list[str]], overrides: Mapping[str, Any]) -> Recipe:
-    settings = {
-        "data.name": OWN_DATA,
-        "data.tasks": tasks,
-        "data.shuffle_classes": False,
-        "data.validation": 0,
-        "data.train_per_class": 0,
-    }
-    if model.recipe.data.name != OWN_DATA:
+    earlier = model.recipe
+    settings: dict[str, float] = {}
+    recipe = replace(earlier, data=DataSettings(OWN_DATA, earlier.data.size, tasks))
+    if earlier.data.name != OWN_DATA:
         # A benchmark's schedule is made for thousands of images a task.
-        usual = load_recipe(model.name.replace(model.recipe.data.name, OWN_DATA)).to_document()
-        settings |= {key: value for key, value in flatten(usual).items() if key in _FOR_FOLDERS}
-        if model.recipe.train.head_lr_factor != 1:  # it was chosen for this model's train.lr
-            del settings["train.head_lr_factor"]
-    return load_recipe(model.recipe, settings | dict(overrides))
+        usual = load_recipe(recipe.name).train
+        settings["train.min_task_steps"] = usual.min_task_steps
+        if earlier.train.head_lr_factor == 1:  # any other was chosen for this model's train.lr
+            settings["train.head_lr_factor"] = usual.head_lr_factor
+    return load_recipe(recipe, {**settings, **overrides})
 
 
 def _earlier_rows(model: ZooModel, count: int) -> dict[str, Matrix]:

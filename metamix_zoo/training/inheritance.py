@@ -9,10 +9,9 @@ from metamix_zoo.data.extension import Corrections
 from metamix_zoo.data.kept import read_trained
 from metamix_zoo.data.split import Selection
 from metamix_zoo.data.trained import RECORD, Trained
-from metamix_zoo.devices import pick_precision
+from metamix_zoo.devices import exact_float32, pick_precision
 from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.model_data import kept_data, training_data
-from metamix_zoo.learners.base import Learner
 from metamix_zoo.randomness import Random
 from metamix_zoo.recipe.schema import OWN_DATA, Recipe
 from metamix_zoo.training.curriculum import Curriculum
@@ -55,14 +54,14 @@ class Inheritance:
         device: torch.device,
     ) -> TrainingStep:
         """The earlier state, with zeros for the new classes wherever it has something per class."""
-        step = new_step(recipe, num_classes)
+        step = new_step(recipe, num_classes, self.model.architecture)
         earlier = self._earlier_state(device)
         for name, tensor in step.state_dict().items():
             if name != "key":  # which follows the new run's seed
                 tensor.zero_()[tuple(map(slice, earlier[name].shape))] = earlier[name]
         step.learner.classes_added(self.model.num_classes)
         if corrections:
-            _correct(step.learner, corrections)
+            step.learner.correct_labels(corrections)
         return step
 
     def _earlier_state(self, device: torch.device) -> dict[str, Tensor]:
@@ -80,30 +79,19 @@ class Inheritance:
 
     def _rebuilt(self, device: torch.device) -> TrainingStep:
         model, recipe = self.model, self.model.recipe
-        step = new_step(recipe, model.num_classes, lambda n: n.load_state_dict(model.state_dict()))
-        if model.mixer is not None:
-            step.augmentation.get_submodule("mixer").load_state_dict(model.mixer.state_dict())
-        lessons = Curriculum(recipe, self.dataset).lessons
-        trained = Selection(self.dataset.train, torch.cat([lesson.rows for lesson in lessons]))
+        weights = model.state_dict()
+        step = new_step(
+            recipe, model.num_classes, model.architecture, lambda n: n.load_state_dict(weights)
+        )
+        for name, state in model.parts.items():
+            step.augmentation.get_submodule(name).load_state_dict(state)
+        phases = Curriculum(recipe, self.dataset).phases
+        trained = Selection(self.dataset.train, torch.cat([phase.rows for phase in phases]))
         offered = model.header["steps"] * recipe.train.batch_size
         step.place(device, pick_precision(recipe.train.precision, device))
-        step.learner.rebuild(trained, offered, Random.from_seed(recipe.train.seed).fork("rebuild"))
+        with exact_float32(device):
+            step.learner.rebuild(
+                trained, offered, Random.from_seed(recipe.train.seed).fork("rebuild")
+            )
         step.count.fill_(model.header["steps"])
         return step.cpu()
-
-
-def _correct(learner: Learner, corrections: Corrections) -> None:
-    """Take older labels out of what the learner remembers, so that replay does not teach them."""
-    buffer = learner.buffer
-    labels = buffer.filled("labels")
-    newer = corrections.labels_for(buffer.filled("images"), labels)
-    slots = (newer != labels).nonzero()[:, 0]
-    if (logits := getattr(buffer, "logits", None)) is not None:
-        lowest, highest = logits[slots].aminmax(dim=1)
-        logits[slots, labels[slots]], logits[slots, newer[slots]] = lowest, highest
-    labels.copy_(newer)
-    # One image cannot be taken out of a mean, but a class that is given whole can start again.
-    if (statistics := getattr(learner, "statistics", None)) is not None and corrections.restated:
-        before = statistics.counts.sum().clamp(min=1)
-        statistics.counts[corrections.restated] = 0
-        statistics.scatter *= statistics.counts.sum() / before

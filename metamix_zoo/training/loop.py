@@ -8,12 +8,14 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from metamix_zoo.devices import describe_hardware, pick_precision
+from metamix_zoo.devices import describe_hardware, exact_float32, pick_precision
 from metamix_zoo.evaluation.tables import matrix_table
 from metamix_zoo.files import Document
 from metamix_zoo.progress import Bar, Reporter, duration
+from metamix_zoo.randomness import label_salt
 from metamix_zoo.recipe.parts import part
-from metamix_zoo.training.accelerate import Step, accelerate
+from metamix_zoo.training.accelerate import accelerate
+from metamix_zoo.training.parity import Step
 from metamix_zoo.training.plan import Plan
 from metamix_zoo.training.run import Run
 from metamix_zoo.training.run_folder import claim
@@ -27,7 +29,7 @@ _STEPS_WORTH_COMPILING = 10_000
 
 @dataclass(frozen=True)
 class Options:
-    """How a run is carried out. Unlike a recipe's settings, these may change when it resumes."""
+    """How a run is executed. Unlike a recipe's settings, these may change when it resumes."""
 
     device: torch.device
     max_steps: int | None = None
@@ -45,10 +47,11 @@ class TrainResult:
     history: Document  # the content of training.json
 
 
-def carry_out(plan: Plan, folder: Path, options: Options) -> TrainResult:
+def execute(plan: Plan, folder: Path, options: Options) -> TrainResult:
     with claim(folder, plan.recipe, plan.config) as config:
         run = Run(folder, replace(plan, config=config))
-        with options.stop:
+        gpus = [options.device] if options.device.type == "cuda" else []
+        with options.stop, torch.random.fork_rng(gpus):
             _Loop(run, plan, options).go()
     if options.stop.signal is not None:
         signal.raise_signal(options.stop.signal)
@@ -64,6 +67,8 @@ class _Loop:
         self.clock = time.monotonic()
 
     def go(self) -> None:
+        for line in self.curriculum.dataset.notes:
+            self.say(line)
         run, total, most = self.run, self.curriculum.total_steps, self.options.max_steps
         last_step = total if most is None else min(most, total)
         if run.saved_steps is None:
@@ -74,8 +79,7 @@ class _Loop:
         if run.steps < last_step:
             verb = f"resuming at step {run.steps:,} of" if run.steps else "training for"
             self.say(f"{self.recipe.name}: {verb} {total:,} steps on {self.device}")
-            # enabled=True only keeps the default, which this context would turn off.
-            with torch.enable_grad(), torch.backends.cudnn.flags(enabled=True, benchmark=True):
+            with torch.enable_grad(), exact_float32(self.device, tune=True):
                 self._train_until(last_step)
         if run.saved_steps != run.steps:
             self._save()
@@ -99,9 +103,11 @@ class _Loop:
         with self.options.reporter.bar(self.curriculum.total_steps, run.steps) as bar:
             while run.steps < last_step and not stop.requested:
                 epoch, lr = self.curriculum.rest_of_epoch(run.steps)
+                self._seed_torch()
                 run.begin_epoch()
                 run.step.learner.optimizer.lr.fill_(lr)
                 for rows in epoch[: last_step - run.steps].to(images.device):
+                    self._seed_torch()
                     step(*batch(rows))
                     run.history["steps"] += 1
                     if run.steps == first_step + 1:
@@ -109,6 +115,13 @@ class _Loop:
                     self._after_step(bar)
                     if stop.requested:
                         break
+
+    def _seed_torch(self) -> None:
+        """For dropout and users' parts, whose draws must not depend on where a run resumed."""
+        seed = label_salt(f"{self.recipe.train.seed} {self.run.steps}")
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
 
     def _place_data(self) -> tuple[Tensor, Tensor]:
         """On the device, unless the images would take more than half of a GPU's free memory."""
@@ -125,27 +138,32 @@ class _Loop:
             self.run.history["hardware"].append(hardware)
         step = self.run.step.place(self.device, precision)
         compile = self.options.compile
+        if not step.capturable:
+            if compile:
+                self.say("The learner or the augmentation is not capturable, so it runs eagerly")
+            return step
         if compile is False or (compile is None and self.device.type != "cuda"):
             return step
         compile = bool(compile) or self.curriculum.total_steps >= _STEPS_WORTH_COMPILING
         if compile:
             self.say("Compiling the step; the first time takes a minute or two")
+        self.run.begin_epoch()
         return accelerate(step, *example, self.say, compile=compile)
 
     def _after_step(self, bar: Bar) -> None:
         run, tasks = self.run, len(self.curriculum.tasks)
-        lesson_ended = run.steps in self.curriculum.lesson_ends
-        if lesson_ended or run.steps % self.log_interval == 0:
+        phase_ended = run.steps in self.curriculum.phase_ends
+        if phase_ended or run.steps % self.log_interval == 0:
             self.logged = run.flush_log()
-        shown = "".join(f"  {n} {self.logged[n]:.2f}" for n in ("loss", "m") if n in self.logged)
+        shown = "".join(f"  {name} {mean:.2f}" for name, mean in [*self.logged.items()][:2])
         bar.update(run.steps, f"task {min(run.tasks_done + 1, tasks)}/{tasks}{shown}")
-        if lesson_ended:
-            with torch.backends.cudnn.flags(enabled=True):  # too few passes to repay tuning
-                run.end_lesson()
+        if phase_ended:
+            with exact_float32(self.device):  # too few passes to repay tuning
+                run.end_phase()
             if self.options.keep_tasks:
                 run.keep_task()
             self.say(matrix_table(run.history))
-        if lesson_ended or time.monotonic() - self.clock >= SAVE_SECONDS:
+        if phase_ended or time.monotonic() - self.clock >= SAVE_SECONDS:
             self._save()
 
     def _save(self) -> None:

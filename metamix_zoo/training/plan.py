@@ -7,14 +7,16 @@ from pathlib import Path
 
 from metamix_zoo.data.datasets import load_dataset
 from metamix_zoo.data.kept import KeptData
+from metamix_zoo.data.migration import old_run_dataset
 from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.metrics import Matrix
-from metamix_zoo.files import Document
-from metamix_zoo.models.pretrained import load_backbone
+from metamix_zoo.files import Document, read_document
+from metamix_zoo.models.architecture import Architecture
 from metamix_zoo.recipe.schema import OWN_DATA, Recipe
 from metamix_zoo.training.curriculum import Curriculum
 from metamix_zoo.training.step import TrainingStep, new_step
-from metamix_zoo.zoo.checkpoint import make_config
+from metamix_zoo.zoo.backbones import describe_network, load_backbone
+from metamix_zoo.zoo.checkpoint import CONFIG, make_config
 
 
 @dataclass(frozen=True)
@@ -27,18 +29,23 @@ class Plan:
     earlier_rows: dict[str, Matrix] = field(default_factory=dict)  # of the accuracy matrices
 
 
-def plan_run(recipe: Recipe, data_dir: Path | str | None) -> Plan:
-    dataset = load_dataset(recipe.data.name, data_dir, recipe.data.size)
+def plan_run(recipe: Recipe, data_dir: Path | str | None, folder: Path) -> Plan:
+    # A run keeps the backbone that it began with, wherever the Hub's branch has moved.
+    begun = (folder / CONFIG).is_file()
+    network = read_document(folder / CONFIG) if begun else describe_network(recipe)
+    data = recipe.data
+    dataset = old_run_dataset(folder, data_dir) or load_dataset(
+        data.name, data_dir, data.size, data.own
+    )
     if len(dataset.classes) < 2:
         raise ZooError(f"{dataset.classes[0]!r} is the only class; a classifier needs at least two")
     curriculum = Curriculum(recipe, dataset)
 
-    def first_state() -> TrainingStep:
-        repo = recipe.model.pretrained
-        prepare = partial(load_backbone, repo=repo) if repo else None
-        return new_step(recipe, len(dataset.classes), prepare)
-
-    kept = KeptData(dataset.test, dataset.train.digests) if dataset.name == OWN_DATA else None
-    return Plan(
-        recipe, make_config(recipe, dataset, curriculum.tasks), curriculum, first_state, kept
+    config = make_config(recipe, dataset, curriculum.tasks, network)
+    prepare = (
+        partial(load_backbone, recipe=recipe, config=config) if recipe.model.pretrained else None
     )
+    architecture = Architecture(**config["model_args"])
+    first_state = partial(new_step, recipe, len(dataset.classes), architecture, prepare)
+    kept = KeptData(dataset.test) if dataset.name == OWN_DATA else None
+    return Plan(recipe, config, curriculum, first_state, kept)

@@ -9,11 +9,13 @@ from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.metrics import summarise
 from metamix_zoo.evaluation.scoring import SCENARIOS, batches, score
 from metamix_zoo.files import Document, write_document
+from metamix_zoo.models.architecture import Architecture
 from metamix_zoo.models.inference import InferenceNetwork
 from metamix_zoo.training.plan import Plan
 from metamix_zoo.training.run_folder import STATE
 from metamix_zoo.training.step import new_step
-from metamix_zoo.zoo.checkpoint import HISTORY, assemble, save_model, stored_weights, task_folder
+from metamix_zoo.zoo.checkpoint import HISTORY, assemble, save_model, task_folder
+from metamix_zoo.zoo.quantisation import stored_weights
 from metamix_zoo.zoo.tensor_file import read_tensors, write_tensors
 
 _SCORING_BATCH = 512
@@ -25,18 +27,27 @@ class Run:
         recipe, config, curriculum = plan.recipe, plan.config, plan.curriculum
         self.folder, self.config, self.curriculum = folder, config, curriculum
         resumes = (folder / STATE).exists()
-        self.step = new_step(recipe, config["num_classes"]) if resumes else plan.first_state()
+        if resumes:
+            self.step = new_step(
+                recipe, config["num_classes"], Architecture(**config["model_args"])
+            )
+        else:
+            self.step = plan.first_state()
+        # In joint training no earlier task was ever scored by itself.
+        unscored = [[None] * (task + 1) for task in range(curriculum.first_task)]
         self.history: Document = {
             "name": recipe.name,
             "recipe": config["recipe"],
             "data": config["data"],
             "steps": 0,
             "total_steps": curriculum.total_steps,
-            "task_ends": curriculum.lesson_ends,
+            "task_ends": curriculum.phase_ends,
             "seconds": 0.0,
             "hardware": [],
             "scored_on": curriculum.scored_split,
-            "accuracy_matrix": {name: list(plan.earlier_rows.get(name, [])) for name in SCENARIOS},
+            "accuracy_matrix": {
+                name: list(plan.earlier_rows.get(name, unscored)) for name in SCENARIOS
+            },
             "log": {name: [] for name in ("step", *self.step.logged_names)},
         }
         self.saved_steps: int | None = None
@@ -44,7 +55,13 @@ class Run:
             tensors, header = read_tensors(folder / STATE)
             if header["history"]["recipe"] != config["recipe"]:
                 raise ZooError(f"{folder / STATE} belongs to a run of other settings")
-            self.step.load_state_dict(tensors)
+            try:
+                self.step.load_state_dict(tensors)
+            except RuntimeError as error:
+                raise ZooError(
+                    f"{folder / STATE} does not fit the learner and the augmentation as they are "
+                    "now written; restore their code, or choose another folder with --out"
+                ) from error
             self.history = header["history"]
             self.saved_steps = self.steps
         else:
@@ -58,24 +75,24 @@ class Run:
 
     @property
     def tasks_done(self) -> int:
-        return self.curriculum.first_task + self.curriculum.lessons_done(self.steps)
+        return self.curriculum.first_task + self.curriculum.phases_done(self.steps)
 
     @property
     def finished(self) -> bool:
         return self.steps == self.curriculum.total_steps
 
     @property
-    def _lesson(self) -> Selection:
-        return self.curriculum.lessons[self.curriculum.lessons_done(self.steps)]
+    def _phase(self) -> Selection:
+        return self.curriculum.phases[self.curriculum.phases_done(self.steps)]
 
     def begin_epoch(self) -> None:
         """Or the rest of one, in a resumed run."""
         self._name_classes()
-        if self.steps in (0, *self.curriculum.lesson_ends):
-            self.step.learner.measure_inputs(self._lesson)
+        if self.steps in (0, *self.curriculum.phase_ends):
+            self.step.learner.measure_inputs(self._phase)
 
     def _name_classes(self) -> None:
-        self.step.learner.begin_task(self._lesson.labels.unique().tolist())
+        self.step.learner.begin_task(self._phase.labels.unique().tolist())
 
     def flush_log(self) -> Document:
         """Move the means since the last flush from the device to the history."""
@@ -92,11 +109,11 @@ class Run:
             log[name].append(value)
         return entry
 
-    def end_lesson(self) -> None:
+    def end_phase(self) -> None:
         """Add a row to the accuracy matrix, from the weights as they would be stored."""
         self._check_finite()
-        lesson = self.curriculum.lessons[self.curriculum.lessons_done(self.steps) - 1]
-        self.step.learner.end_task(lesson)
+        phase = self.curriculum.phases[self.curriculum.phases_done(self.steps) - 1]
+        self.step.learner.end_task(phase)
         device = self.step.count.device
         tasks = self.curriculum.tasks[: self.tasks_done]
         model = assemble(self.config, stored_weights(self.step.learner.model))
@@ -129,9 +146,10 @@ class Run:
         return {"finished": self.finished, "metrics": metrics, **self.history}
 
     def _save_model(self, folder: Path) -> None:
-        state = {"steps": self.steps, "total_steps": self.curriculum.total_steps}
-        mixer = getattr(self.step.augmentation, "mixer", None)
-        save_model(folder, self.config, self.step.learner.model, mixer, state)
+        progress = {"steps": self.steps, "total_steps": self.curriculum.total_steps}
+        save_model(
+            folder, self.config, self.step.learner.model, self.step.published_parts(), progress
+        )
 
     def _check_finite(self) -> None:
         # Stored weights are float16, which overflows long before the float32 ones do.

@@ -1,5 +1,6 @@
 """A run on disk: a model folder, plus its history and the state that resuming needs."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +9,7 @@ from filelock import FileLock, Timeout
 
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import PARTIAL_SUFFIX, Document, read_document, write_document
-from metamix_zoo.recipe.flat import as_options
+from metamix_zoo.recipe.flat import as_options, differences
 from metamix_zoo.recipe.migration import settings_of
 from metamix_zoo.recipe.schema import Recipe
 from metamix_zoo.zoo.checkpoint import CONFIG, WEIGHTS
@@ -31,13 +32,13 @@ def check_usable(folder: Path, recipe: Recipe) -> None:
         return
     config = read_document(folder / CONFIG)
     stored, wanted = settings_of(config.get("recipe", {})), settings_of(recipe.to_document())
-    if changes := {key: stored.get(key) for key in wanted if stored.get(key) != wanted[key]}:
-        told = [f"{key} is {old!r} there, {wanted[key]!r} here" for key, old in changes.items()]
+    if changes := differences(stored, wanted):
+        told = [f"{key} is {old!r} there, {wanted.get(key)!r} here" for key, old in changes.items()]
         remedy = "choose another folder with --out"
-        if config.get("name") == recipe.name:
+        if config.get("name") == recipe.name:  # as the release that began it named it
             # Defaults change between releases, so the command that began a run may not resume it.
-            own = {key: old for key, old in stored.items() if wanted.get(key) != old}
-            remedy += f", or go on with that run by adding {' '.join(as_options(own))}"
+            options = [*as_options(changes), f"--out {shlex.quote(str(folder))}"]
+            remedy += f", or go on with that run by adding {' '.join(options)}"
         raise ZooError(f"{folder} holds a run of other settings ({'; '.join(told[:3])}); {remedy}")
     if (folder / WEIGHTS).exists() and not (folder / STATE).exists():
         raise ZooError(
@@ -62,7 +63,7 @@ def claim(folder: Path, recipe: Recipe, config: Document) -> Iterator[Document]:
         if not (folder / CONFIG).is_file():
             write_document(folder / CONFIG, config)
         stored = read_document(folder / CONFIG)
-        if _apart_from_settings(stored) != _apart_from_settings(config):
+        if _data_of(stored) != _data_of(config):
             raise ZooError(
                 f"{folder} holds a run on other data; pass what it began with, or "
                 "choose another folder with --out"
@@ -72,7 +73,7 @@ def claim(folder: Path, recipe: Recipe, config: Document) -> Iterator[Document]:
         yield stored
 
 
-def _apart_from_settings(config: Document) -> Document:
-    """Equal settings may be stored in other words, by another release or another command."""
-    extends = config.get("extends", {}).get("sha256")
-    return config | {"format_version": None, "recipe": None, "extends": extends}
+def _data_of(config: Document) -> list[object]:
+    """The rest follows from the recipe, in the words of whichever release began the run."""
+    parent = config.get("extends", {}).get("sha256")
+    return [config["data"], config["label_names"], config["tasks"], parent]

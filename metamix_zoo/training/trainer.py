@@ -10,7 +10,7 @@ from metamix_zoo.devices import pick_device
 from metamix_zoo.progress import Reporter
 from metamix_zoo.recipe.compose import load_recipe
 from metamix_zoo.recipe.schema import Recipe
-from metamix_zoo.training.loop import Options, TrainResult, carry_out
+from metamix_zoo.training.loop import Options, TrainResult, execute
 from metamix_zoo.training.plan import plan_run
 from metamix_zoo.training.run_folder import check_usable, default_folder
 from metamix_zoo.training.stopping import StopRequests
@@ -43,4 +43,4 @@ def train(
     recipe = load_recipe(recipe, overrides)
     folder = default_folder(recipe) if out is None else Path(out).expanduser()
     check_usable(folder, recipe)
-    return carry_out(plan_run(recipe, data_dir), folder, options)
+    return execute(plan_run(recipe, data_dir, folder), folder, options)

@@ -1,44 +1,44 @@
-"""A model folder: config.json, model.safetensors and, for MetaMix, mixer.safetensors.
+"""A model folder: config.json, model.safetensors and a file for each part that is published.
 
 config.json never changes during a run, and what does change is in the weights' own header, so a
 folder is loadable between any two writes.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor
 
-from metamix_zoo.augment.mixer import Mixer, new_mixer
 from metamix_zoo.data.split import Dataset
 from metamix_zoo.data.tasks import TaskMap
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import FORMAT_VERSION, Document, read_document, write_document
-from metamix_zoo.models.pretrained import network_arguments
+from metamix_zoo.models.classifier import Classifier
 from metamix_zoo.randomness import Random
 from metamix_zoo.recipe.schema import Recipe
 from metamix_zoo.zoo.model import ZooModel
+from metamix_zoo.zoo.quantisation import restored_weights, stored_weights
 from metamix_zoo.zoo.tensor_file import checksum, document_digest, read_tensors, write_tensors
 
-ARCHITECTURE = "metamix_resnet18"
+ARCHITECTURE = "metamix_classifier"
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
-MIXER = "mixer.safetensors"
 HISTORY = "training.json"
 RESULTS = "results"
 
 _PROBE_IMAGES = 2
 
 
-def make_config(recipe: Recipe, dataset: Dataset, tasks: TaskMap) -> Document:
-    """The first five keys are the ones that timm reads."""
+def make_config(recipe: Recipe, dataset: Dataset, tasks: TaskMap, network: Document) -> Document:
+    """The first five keys are the ones that timm reads. `network` is from `describe_network`."""
     size = recipe.data.size
     return {
         "architecture": ARCHITECTURE,
         "num_classes": len(dataset.classes),
         "label_names": list(dataset.classes),
-        "model_args": network_arguments(recipe),
+        "model_args": network["model_args"],
         "pretrained_cfg": {
             "input_size": [3, size, size],
             "interpolation": "bilinear",
@@ -47,11 +47,10 @@ def make_config(recipe: Recipe, dataset: Dataset, tasks: TaskMap) -> Document:
             "mean": [0.0, 0.0, 0.0],
             "std": [1.0, 1.0, 1.0],
             "num_classes": len(dataset.classes),
-            "first_conv": "conv1",
-            "classifier": "fc",
         },
         "format_version": FORMAT_VERSION,
         "name": recipe.name,
+        "backbone": network.get("backbone"),
         "tasks": tasks,
         "recipe": recipe.to_document(),
         "data": {
@@ -60,6 +59,7 @@ def make_config(recipe: Recipe, dataset: Dataset, tasks: TaskMap) -> Document:
             "train_fingerprint": dataset.train.fingerprint,
             "test_fingerprint": dataset.test.fingerprint,
         },
+        **dataset.record,
     }
 
 
@@ -68,25 +68,33 @@ def task_folder(run: Path, task: int) -> Path:
     return run / "tasks" / f"{task + 1:02d}"
 
 
-def stored_weights(network: torch.nn.Module) -> dict[str, Tensor]:
-    """Convolutions in float16; the rest is small, and variances could overflow it."""
-    return {
-        name: tensor.to("cpu", torch.float16 if tensor.dim() == 4 else tensor.dtype).contiguous()
-        for name, tensor in network.state_dict().items()
-    }
+def part_file(name: str) -> str:
+    return f"{name}.safetensors"
 
 
-def assemble(config: Document, weights: dict[str, Tensor]) -> ZooModel:
-    """The float32 model that stored weights stand for, in eval mode."""
-    with torch.device("meta"):
-        model = ZooModel(config)
-    restored = {
-        name: tensor.to(torch.float32, memory_format=torch.channels_last)
-        if tensor.dim() == 4
-        else tensor.clone()
-        for name, tensor in weights.items()
-    }
-    model.load_state_dict(restored, assign=True)
+def part_names(header: Document) -> list[str]:
+    """The parts that are published beside the weights with this header."""
+    names = header.get("parts", ["mixer"] if header.get("has_mixer") else [])
+    return [name for name in names if name.isidentifier()]  # never a path
+
+
+def assemble(config: Document, weights: dict[str, Tensor], **options: Any) -> ZooModel:
+    """The float32 model that stored weights stand for, in eval mode. `options` are timm's."""
+    restored = restored_weights(weights)
+    # Initialising takes longer than loading. Only a network's unsaved buffers need it.
+    for device in ("meta", "cpu"):
+        with torch.device(device), torch.random.fork_rng(devices=[]):
+            model = ZooModel.from_config(config, **options)
+        try:
+            model.load_state_dict(restored, assign=True)
+        except RuntimeError as error:
+            cause = f"{', '.join(options)} cannot change" if options else "try another timm release"
+            raise ZooError(
+                f"the weights do not fit the network as timm builds it; {cause}"
+            ) from error
+        tensors = [*model.buffers(), *(v for m in model.modules() for v in vars(m).values())]
+        if not any(isinstance(tensor, Tensor) and tensor.is_meta for tensor in tensors):
+            break
     return model.eval()
 
 
@@ -99,25 +107,24 @@ def probe_logits(model: ZooModel) -> Tensor:
 
 
 def save_model(
-    folder: Path, config: Document, network: torch.nn.Module, mixer: Mixer | None, state: Document
+    folder: Path,
+    config: Document,
+    network: Classifier,
+    parts: Mapping[str, Mapping[str, Tensor]],
+    progress: Document,
+    bits: int = 16,
 ) -> None:
-    """`state` says how far training has come."""
-    weights = stored_weights(network)
-    header = {
-        "config_sha256": document_digest(config),
-        "probe_logits": probe_logits(assemble(config, weights)).tolist(),
-        "has_mixer": mixer is not None,
-        **state,
-    }
+    """`parts` are state dicts, and `progress` says how far training has come."""
+    weights, owner = stored_weights(network, bits), {"config_sha256": document_digest(config)}
+    probe = probe_logits(assemble(config, weights)).tolist()
+    header = {**owner, "probe_logits": probe, "parts": list(parts), "bits": bits, **progress}
     write_document(folder / CONFIG, config)
-    if mixer is not None:
-        write_tensors(
-            folder / MIXER, mixer.state_dict(), {"config_sha256": header["config_sha256"]}
-        )
+    for name, tensors in parts.items():
+        write_tensors(folder / part_file(name), tensors, owner)
     write_tensors(folder / WEIGHTS, weights, header)
 
 
-def load_model(folder: Path) -> ZooModel:
+def load_model(folder: Path, **options: Any) -> ZooModel:
     if not (folder / CONFIG).is_file():
         raise ZooError(f"{folder} is not a model or run folder: it has no {CONFIG}")
     config = read_document(folder / CONFIG)
@@ -126,21 +133,18 @@ def load_model(folder: Path) -> ZooModel:
         raise ZooError(
             f"{folder / CONFIG} was altered, or belongs to other weights; fetch or copy it again"
         )
-    model = assemble(config, weights)
+    model = assemble(config, weights, **options)
     model.header, model.folder = header, folder
-    if header["has_mixer"]:
-        with torch.random.fork_rng(devices=[]):
-            mixer = new_mixer(model.num_features, model.recipe.augmentation)
-        tensors, mixer_header = read_tensors(folder / MIXER)
-        if mixer_header.get("config_sha256") != header["config_sha256"]:
-            raise ZooError(f"{folder / MIXER} belongs to another run; fetch or copy it again")
-        mixer.load_state_dict(tensors)
-        model.attach_mixer(mixer.eval())
+    for name in part_names(header):
+        model.parts[name], part_header = read_tensors(path := folder / part_file(name))
+        if part_header.get("config_sha256") != header["config_sha256"]:
+            raise ZooError(f"{path} belongs to another run; fetch or copy it again")
     return model
 
 
 def is_as_stored(model: object) -> TypeGuard[ZooModel]:
-    """Whether this is a loaded model that nobody has changed since."""
-    if type(model) is not ZooModel:
+    """Whether this is a loaded model whose weights nobody has changed since."""
+    if not isinstance(model, ZooModel) or not model.has_own_head:
         return False
-    return model.header.get("sha256") == checksum(stored_weights(model), model.header)
+    weights = stored_weights(model, model.header.get("bits", 16))
+    return model.header.get("sha256") == checksum(weights, model.header)

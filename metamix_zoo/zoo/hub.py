@@ -88,7 +88,7 @@ def _reason(error: Exception) -> str:
         case errors.LocalEntryNotFoundError():
             return "it is not in the cache, and the Hub is offline or refused the request"
         case errors.EntryNotFoundError():
-            return "the repo has no such file, so `metamix-zoo publish` did not write it"
+            return "the repo has no such file"
         case errors.HfHubHTTPError() if error.response.status_code in (401, 403):
             return "the Hub refused your token; run `hf auth login` with one that may write there"
     return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -31,6 +31,11 @@ def replacing_index(models: dict[str, Document]) -> Iterator[None]:
         yield
 
 
+def is_checkout() -> bool:
+    """As against an installed copy."""
+    return (INDEX.parents[2] / "hubconf.py").is_file()
+
+
 def bundled_folder(name: str) -> Path:
     return BUNDLED / name
 

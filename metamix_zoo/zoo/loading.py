@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import Document, read_document
-from metamix_zoo.zoo.checkpoint import CONFIG, HISTORY, MIXER, WEIGHTS, load_model
+from metamix_zoo.zoo.checkpoint import CONFIG, HISTORY, WEIGHTS, load_model, part_file, part_names
 from metamix_zoo.zoo.hub import HubId, download, parse_hub_id
 from metamix_zoo.zoo.index import (
     DEFAULT_MODEL,
@@ -21,13 +22,31 @@ from metamix_zoo.zoo.tensor_file import read_tensors
 Source = str | Path | HubId
 
 
-def create_model(name: Source = DEFAULT_MODEL) -> ZooModel:
+def create_model(
+    name: Source = DEFAULT_MODEL,
+    *,
+    pretrained: bool = True,
+    num_classes: int | None = None,
+    global_pool: str | None = None,
+    **options: Any,
+) -> ZooModel:
     """The trained model with this zoo name, folder or Hub id: float32, in eval mode.
 
     It takes N x 3 x H x W floats in [0, 1], normalises them itself, and returns Class-IL logits.
+    Another `num_classes` gives it a new head. Other options are timm's, such as `drop_path_rate`.
     """
+    if pretrained:
+        model = _load(name, options)
+    else:
+        model = ZooModel.from_config(read_config(name), **options).eval()
+    if num_classes not in (None, model.num_classes) or global_pool is not None:
+        model.change_head(model.num_classes if num_classes is None else num_classes, global_pool)
+    return model
+
+
+def _load(name: Source, options: Document) -> ZooModel:
     home = locate(name)
-    model = load_model(home if isinstance(home, Path) else _fetch(home))
+    model = load_model(home if isinstance(home, Path) else _fetch(home), **options)
     known = full_name(name) if isinstance(name, str) else None
     if known and model.header["sha256"] != read_index()[known]["sha256"]:
         raise ZooError(
@@ -81,8 +100,8 @@ def _fetch(source: HubId) -> Path:
         return read_tensors(path)[1]
 
     fetch_checked(CONFIG, read_document)
-    if fetch_checked(WEIGHTS, read_header).get("has_mixer"):
-        fetch_checked(MIXER, read_header)
+    for part in part_names(fetch_checked(WEIGHTS, read_header)):
+        fetch_checked(part_file(part), read_header)
     fetch_checked(HISTORY, read_document)
     return folder
 
@@ -93,12 +112,14 @@ def hub_entry_points() -> dict[str, Callable[..., ZooModel]]:
 
 
 def _entry_point(name: str) -> Callable[..., ZooModel]:
-    def load(*, pretrained: bool = True) -> ZooModel:
-        return create_model(name) if pretrained else ZooModel(read_config(name)).eval()
+    def load(
+        *, pretrained: bool = True, num_classes: int | None = None, **options: Any
+    ) -> ZooModel:
+        return create_model(name, pretrained=pretrained, num_classes=num_classes, **options)
 
     load.__name__ = load.__qualname__ = name
     load.__doc__ = (
-        f"{full_name(name)}: a continually learned ResNet-18, in eval mode.\n\n"
+        f"{full_name(name)}: a continually learned classifier, in eval mode.\n\n"
         "Takes N x 3 x H x W floats in [0, 1] (do not normalise) and returns Class-IL logits."
     )
     return load

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
@@ -15,7 +16,7 @@ from metamix_zoo.files import FORMAT_VERSION, Document, check_version, write_byt
 _HEADER_KEY = "metamix_zoo"
 
 
-def write_tensors(path: Path, tensors: dict[str, Tensor], header: Document) -> None:
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Document) -> None:
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     header = {"format_version": FORMAT_VERSION, **header}
     header["sha256"] = checksum(tensors, header)
@@ -36,6 +37,8 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], Document]:
     check_version(header, path)
     if header.get("sha256") != checksum(tensors, header):
         raise ZooError(damaged)
+    if header["format_version"] < 4:  # a mixer's bound was a tensor too, not only a setting
+        tensors = {name: t for name, t in tensors.items() if name.rpartition(".")[2] != "max_m"}
     return tensors, header
 
 

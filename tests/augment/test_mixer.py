@@ -3,7 +3,7 @@ import torch
 from scipy import optimize, special
 
 from metamix_zoo.augment.chain_facts import FACTS
-from metamix_zoo.augment.mixer import HardMixer, Proposal, sigmoid_with_mean
+from metamix_zoo.augment.hardmix import HardMixer, Proposal, sigmoid_with_mean
 from metamix_zoo.augment.mixing import random_weights
 from metamix_zoo.randomness import Random
 
@@ -43,9 +43,7 @@ def test_the_mixer_finds_the_hard_chains_and_follows_when_they_change():
             drawn = proposal(step)
             w, m, _ = mixer(CONTEXT, proposal=drawn)
             hardness = ((1 - m) * w * drawn.facts[..., fact]).mean()
-            gradients = torch.autograd.grad(hardness, list(mixer.parameters()))
-            with torch.no_grad():
-                mixer.update(gradients, 0.1)
+            mixer.ascend(hardness, 0.1)
         (for_w, for_m), _ = mixer.preferences(CONTEXT)
         assert for_w.argmax() == for_m.argmin() == fact
         assert m.mean().item() == pytest.approx(0.2, abs=1e-5)

@@ -13,14 +13,15 @@ from metamix_zoo.augment.maxup import MaxUp
 from metamix_zoo.augment.mixing import jensen_shannon, view_chains
 from metamix_zoo.augment.operations import Chains
 from metamix_zoo.data.synthetic import synthetic_dataset
-from metamix_zoo.models.resnet import ResNet18
+from metamix_zoo.models.architecture import Architecture
+from metamix_zoo.models.network import Network
 from metamix_zoo.randomness import Random
 
 
 @pytest.fixture
 def network():
     torch.manual_seed(0)
-    return ResNet18(6, width=4)
+    return Network.for_training(Architecture(width=4), 6)
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +32,10 @@ def batch():
     return Batch(images, split.labels[:16], (8, 8), split.images[16:24])
 
 
+def usual(kind, network):
+    return kind(network, kind.Settings())
+
+
 def losses(network, images, batch):
     logits = torch.cat([network(group) for group in images.split(8)])
     return F.cross_entropy(logits, batch.labels, reduction="none")
@@ -38,7 +43,7 @@ def losses(network, images, batch):
 
 def test_the_attack_stays_in_its_ball_raises_the_loss_and_leaves_the_network(network, batch):
     before = {name: tensor.clone() for name, tensor in network.state_dict().items()}
-    attacked = AdversarialTraining(network, 8, 2, 7).transform(network, batch, Random.from_seed(0))
+    attacked = usual(AdversarialTraining, network).transform(network, batch, Random.from_seed(0))
     torch.testing.assert_close(network.state_dict(), before, rtol=0, atol=0)
     clean = batch.images / 255
     assert (attacked - clean).abs().max() == pytest.approx(8 / 255, abs=1e-6)
@@ -49,7 +54,7 @@ def test_the_attack_stays_in_its_ball_raises_the_loss_and_leaves_the_network(net
 
 
 def test_maxup_picks_each_images_worst_copy(network, batch):
-    chosen = MaxUp(network, 4).transform(network, batch, Random.from_seed(0))
+    chosen = usual(MaxUp, network).transform(network, batch, Random.from_seed(0))
     assert not network.bn1.running_mean.any()
     copies = operations.random_chains(batch.images, 4, Random.from_seed(0)) / 255
     worst = torch.stack([losses(network, copy, batch) for copy in copies]).argmax(0)
@@ -61,7 +66,7 @@ def test_maxup_picks_each_images_worst_copy(network, batch):
 def test_randaugment_gives_each_image_two_operations_at_level_14_of_30(network, batch, monkeypatch):
     drawn = []
     monkeypatch.setattr(ra, "apply_in_turn", lambda x, *draws: drawn.extend(draws) or x)
-    ra.RandAugment(network, 2, 14).transform(network, batch, Random.from_seed(0))
+    usual(ra.RandAugment, network).transform(network, batch, Random.from_seed(0))
     chosen, levels = drawn
     assert chosen.shape == (2, 16) and len(chosen.unique()) > 6 and chosen.max() <= 8
     assert levels.unique().tolist() == pytest.approx([-14 / 3, 14 / 3])
@@ -69,7 +74,7 @@ def test_randaugment_gives_each_image_two_operations_at_level_14_of_30(network, 
 
 def test_noise2net_changes_half_of_the_batch_each_image_in_its_own_way(network, batch):
     same = Batch(batch.images[2].expand(16, -1, -1, -1), batch.labels, (8, 8), batch.unlabelled)
-    result = deepaugment.DeepAugment(network, 0.75).transform(network, same, Random.from_seed(0))
+    result = usual(deepaugment.DeepAugment, network).transform(network, same, Random.from_seed(0))
     change = (result - same.images / 255) / network.preprocess.std
     changed = change[change.flatten(1).any(1)]
     assert len(changed) == len(changed.unique(dim=0)) == 8

@@ -2,6 +2,7 @@
 
 import copy
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 import torch
@@ -80,9 +81,10 @@ def forgetting_moments(step):
 
 @contextmanager
 def no_dark_replay(step):
-    alpha, step.learner.alpha = step.learner.alpha, 0.0
+    settings = step.learner.settings
+    step.learner.settings = replace(settings, alpha=0.0)
     yield
-    step.learner.alpha = alpha
+    step.learner.settings = settings
 
 
 FAULTS = {

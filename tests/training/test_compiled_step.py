@@ -1,5 +1,6 @@
 import copy
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -9,42 +10,42 @@ from metamix_zoo import load_recipe
 from metamix_zoo.augment import operations
 from metamix_zoo.data.split import everything
 from metamix_zoo.data.synthetic import synthetic_dataset
-from metamix_zoo.models.pretrained import new_network
+from metamix_zoo.devices import exact_float32
 from metamix_zoo.randomness import Random
-from metamix_zoo.recipe.parts import parts
+from metamix_zoo.recipe.registry import names
 from metamix_zoo.training import accelerate
-from metamix_zoo.training.step import TrainingStep
+from metamix_zoo.training import step as step_module
 
 SPLIT = synthetic_dataset().train
 BATCHES = list(zip(SPLIT.images.split(8), SPLIT.labels.split(8), strict=True))[:4]
-AUGMENTATIONS = [*parts("augmentation"), "printed"]
-PAIRS = [f"{a}_{learner}" for learner in parts("learner") for a in AUGMENTATIONS]
+PAIRS = [f"{a}_{learner}" for learner in names("learner") for a in names("augmentation")]
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
-# Every learner and every augmentation once.
+# Every kind of step and of augmentation once.
 COVERING = [
+    "hardmix_der",
     "metamix_der",
-    "printed_der",
     "augmix_plus",
     "none_der",
-    "at_der",
+    "at_erace",
     "ra_clser",
     "maxup_der",
-    "deepaugment_der",
+    "deepaugment_er",
 ]
 
 
 def new_step(pair, tiny, optimizer="sgd"):
-    own = {"at": {"augmentation.steps": 1}, "printed": {"augmentation.rule": "printed"}}
+    own = {"at": {"augmentation.steps": 1}, "metamix": {"augmentation.mixer_lr": 0.05}}
     settings = tiny | own.get(pair.partition("_")[0], {}) | {"train.optimizer": optimizer}
-    fine_tunes = pair == "augmix_plus"
-    settings["train.whiten"] = fine_tunes
-    recipe = load_recipe(f"{pair.replace('printed', 'metamix')}_synthetic", settings)
-    torch.manual_seed(0)
+    if pair.endswith(("finetune", "joint")):
+        del settings["learner.buffer_size"]
+    recipe = load_recipe(f"{pair}_synthetic", settings | {"train.whiten": pair == "augmix_plus"})
+    if pair == "augmix_plus":
+        kept = replace(recipe.model, pretrained="as/if", keep_pretrained_statistics=True)
+        recipe = replace(recipe, model=kept)
     torch.compiler.reset()
     # In float32, rounding flips a few ReLUs, which would hide real differences of that size.
-    step = TrainingStep(recipe, new_network(recipe, 6)).double()
-    step.learner.network.grouping.frozen = fine_tunes
+    step = step_module.new_step(recipe, 6).double()
     step.learner.begin_task(list(range(6)))
     step.learner.measure_inputs(everything(SPLIT))
     return step
@@ -111,7 +112,7 @@ def test_the_captured_cuda_step_equals_the_cpus(pair, tiny, monkeypatch):
     step = new_step(pair, tiny)
     eager = copy.deepcopy(step)
     example = (tensor.cuda() for tensor in BATCHES[0])
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    with exact_float32(torch.device("cuda")):
         run = accelerate.accelerate(step.cuda(), *example, warn=pytest.fail)
         assert_steps_agree(step, run, eager, "cuda")
 

@@ -8,29 +8,25 @@ from torch import nn
 from torch.nn import functional as F
 
 from metamix_zoo import load_recipe
-from metamix_zoo.augment import augmix, metamix
+from metamix_zoo.augment import augmix, hardmix, metamix
 from metamix_zoo.data.synthetic import synthetic_dataset
-from metamix_zoo.models import resnet
-from metamix_zoo.models.pretrained import new_network
-from metamix_zoo.recipe.parts import parts
-from metamix_zoo.training.step import TrainingStep
+from metamix_zoo.models import network as network_module
+from metamix_zoo.models.architecture import Architecture
+from metamix_zoo.models.classifier import Classifier
+from metamix_zoo.recipe.flat import flatten
+from metamix_zoo.recipe.registry import names
+from metamix_zoo.training.step import new_step
 
 B = 8
 SPLIT = synthetic_dataset().train
 
 
-def plain_copy(module):
+def plain_copy(network):
     """The same network made of stock layers."""
-    if isinstance(module, nn.BatchNorm2d):
-        plain = nn.BatchNorm2d(module.num_features)
-    elif isinstance(module, nn.Conv2d):
-        shape = module.in_channels, module.out_channels, module.kernel_size
-        plain = nn.Conv2d(*shape, module.stride, module.padding, bias=False)
-    else:
-        plain = copy.deepcopy(module)
-        for name, child in module.named_children():
-            setattr(plain, name, plain_copy(child))
-    plain.load_state_dict(module.state_dict())
+    stem = "small" if network.conv1.stride == (1, 1) else "imagenet"
+    shape = Architecture(32, network.preprocess.input_size, stem, network.conv1.out_channels)
+    plain = Classifier.build(shape, 6)
+    plain.load_state_dict(network.state_dict())
     return plain
 
 
@@ -38,12 +34,14 @@ class Watched:
     """A step that has already run a few times, and what its next call draws."""
 
     def __init__(self, name, monkeypatch, **overrides):
-        settings = {"model.width": 4, "train.batch_size": B, "learner.buffer_size": 20}
+        settings = {"model.width": 4, "train.batch_size": B}
+        if "learner.buffer_size" in flatten(load_recipe(f"{name}_synthetic").to_document()):
+            settings["learner.buffer_size"] = 20
         settings |= {"train.optimizer": "sgd", "train.lr": 0.03, "train.crop_padding": 0}
         settings |= {key.replace("__", "."): value for key, value in overrides.items()}
         recipe = load_recipe(f"{name}_synthetic", settings)
-        torch.manual_seed(0)
-        self.step = TrainingStep(recipe, new_network(recipe, 6))
+        self.step = new_step(recipe, 6)
+        self.step.learner.model.seen.fill_(True)
         self.learner, self.monkeypatch, self.returned = self.step.learner, monkeypatch, {}
         self.step.augmentation.register_forward_pre_hook(
             lambda _, arguments: setattr(self, "batch", arguments[1])
@@ -127,7 +125,7 @@ def test_der_step(monkeypatch, stem):
 
 @pytest.mark.parametrize("recalibrate", [False, True])
 def test_recalibration_takes_the_statistics_of_the_filled_slots(monkeypatch, recalibrate):
-    monkeypatch.setattr(resnet, "_STATISTICS_BATCH", B)
+    monkeypatch.setattr(network_module, "_STATISTICS_BATCH", B)
     watched = Watched("none_der", monkeypatch, learner__recalibrate=recalibrate).run(2)
     naive = plain_copy(watched.learner.network)
     if recalibrate:
@@ -152,7 +150,7 @@ def test_adamw_equals_torchs_with_a_rate_for_each_stage(decay, head):
     recipe = load_recipe(
         "none_der_synthetic", {"model.width": 2, "train.weight_decay": 0.1} | rates
     )
-    learner = TrainingStep(recipe, new_network(recipe, 6)).learner
+    learner = new_step(recipe, 6).learner
     naive = plain_copy(learner.network)
     factors = {"conv1": decay**4, "bn1": decay**4, "layer1": decay**3, "layer2": decay**2}
     factors |= {"layer3": decay, "layer4": 1, "fc": head}
@@ -162,9 +160,12 @@ def test_adamw_equals_torchs_with_a_rate_for_each_stage(decay, head):
     ]
     optimizer = torch.optim.AdamW(groups, weight_decay=0.1)
     for _ in range(3):
-        slopes = [torch.randn(parameter.shape) for parameter in naive.parameters()]
+        gradients = [torch.randn(parameter.shape) for parameter in naive.parameters()]
         ours, theirs = (
-            sum((p * slope).sum() for p, slope in zip(network.parameters(), slopes, strict=True))
+            sum(
+                (p * gradient).sum()
+                for p, gradient in zip(network.parameters(), gradients, strict=True)
+            )
             for network in (learner.network, naive)
         )
         learner.optimizer.descend(learner.network, ours)
@@ -213,13 +214,11 @@ def test_plus_step_with_augmix(monkeypatch):
     assert_same_network(watched.learner.network, naive)
 
 
-@pytest.mark.parametrize("name", [*parts("augmentation"), "printed"])
+@pytest.mark.parametrize("name", names("augmentation"))
 def test_no_augmentation_of_plus_can_hide_behind_an_unmet_class(monkeypatch, name):
-    settings = {"augmentation__rule": name} if name == "printed" else {}
     states = []
     for bias in (0, 30):
-        pair = f"{name.replace('printed', 'metamix')}_plus"
-        watched = Watched(pair, monkeypatch, learner__alpha=0, model__width=2, **settings)
+        watched = Watched(f"{name}_plus", monkeypatch, learner__alpha=0, model__width=2)
         watched.learner.model.seen.fill_(False)
         watched.learner.begin_task([0, 1, 2, 3])
         watched.learner.network.fc.bias.data[5] = bias
@@ -249,11 +248,12 @@ def assert_same_update(mixer, before, lstm, head):
         assert (now - wanted).norm() < 0.02 * (wanted - old).norm()
 
 
-@pytest.mark.parametrize(("max_m", "mixer_steps"), [(0.5, 1), (1.0, 2)])
-def test_metamix_step_with_the_printed_rule(monkeypatch, max_m, mixer_steps):
-    watched = Watched(
-        "metamix_der", monkeypatch, augmentation__max_m=max_m, augmentation__mixer_steps=mixer_steps
-    ).run(3)
+@pytest.mark.parametrize(
+    ("name", "max_m", "mixer_steps"), [("metamix", 1, 1), ("metamix", 1, 2), ("boundedmix", 0.5, 1)]
+)
+def test_metamix_step(monkeypatch, name, max_m, mixer_steps):
+    settings = {"augmentation__mixer_lr": 0.05, "augmentation__mixer_steps": mixer_steps}
+    watched = Watched(f"{name}_der", monkeypatch, **settings).run(3)
     watched.watch(metamix, "view_chains")
     mixer = watched.step.augmentation.mixer
     naive, before = plain_copy(watched.learner.network), copy.deepcopy(mixer)
@@ -298,11 +298,36 @@ def test_metamix_step_with_the_printed_rule(monkeypatch, max_m, mixer_steps):
     assert_same_update(mixer, before, lstm, head)
 
 
-def test_metamix_step_with_the_hard_rule(monkeypatch):
-    monkeypatch.setattr(metamix, "UPPER_IMAGES", B)
-    watched = Watched("metamix_der", monkeypatch).run(4)
+@pytest.mark.parametrize("kind", ["lstm", "stateless", "mlp"])
+def test_only_the_lstm_carries_its_state_and_every_mixer_learns(monkeypatch, kind):
+    watched = Watched(
+        "metamix_der", monkeypatch, augmentation__mixer=kind, augmentation__mixer_lr=1
+    )
+    mixer = watched.step.augmentation.mixer
+    before = copy.deepcopy(mixer)
+    watched.run(2)
+    assert torch.equal(mixer.state, before.state) == (kind != "lstm")
+    assert not any(map(torch.equal, mixer.parameters(), before.parameters()))
+    first, second = (mixer(torch.ones(66), state)[1] for state in torch.randn(2, 2, 5))
+    assert (first == second) == (kind == "mlp")
+
+
+@pytest.mark.parametrize("stored", ["clean", "augmented"])
+@pytest.mark.parametrize("name", ["at", "deepaugment", "maxup", "ra"])
+def test_the_logits_that_der_stores_when_the_images_are_replaced(monkeypatch, name, stored):
+    watched = Watched(f"{name}_der", monkeypatch, learner__stored_logits=stored).run(1)
+    watched.watch(watched.step.augmentation, "transform")
+    naive = plain_copy(watched.learner.network)
+    watched.run()
+    images = watched.batch.images / 255 if stored == "clean" else watched.returned["transform"][0]
+    torch.testing.assert_close(watched.learner.buffer.logits[B : 2 * B], naive(images[:B]).detach())
+
+
+def test_hardmix_step(monkeypatch):
+    monkeypatch.setattr(hardmix, "UPPER_IMAGES", B)
+    watched = Watched("hardmix_der", monkeypatch).run(4)
     for name in ("view_chains", "random_weights"):
-        watched.watch(metamix, name)
+        watched.watch(hardmix, name)
     mixer = watched.step.augmentation.mixer
     naive, before = plain_copy(watched.learner.network), copy.deepcopy(mixer)
     lstm, head = plain_mixer(mixer)
@@ -354,9 +379,9 @@ def test_metamix_step_with_the_hard_rule(monkeypatch):
 
     parameters = [lstm.weight_ih, lstm.bias_ih, lstm.weight_hh, *head.parameters()]
     upper = js(naive(images[::2]), *map(naive, data_mix(1, slice(None, None, 2))))
-    slopes = torch.autograd.grad(upper, parameters)
-    for parameter, slope in zip(parameters, slopes, strict=True):
-        parameter.data += 0.1 * slope / nn.utils.get_total_norm(slopes)
+    gradients = torch.autograd.grad(upper, parameters)
+    for parameter, gradient in zip(parameters, gradients, strict=True):
+        parameter.data += 0.1 * gradient / nn.utils.get_total_norm(gradients)
     for parameter in head.parameters():
         parameter.data /= 1.005
     assert_same_update(mixer, before, lstm, head)
@@ -385,6 +410,30 @@ def test_clser_step(monkeypatch, warm_up, kept):
     assert_same_network(learner.model, stable)
 
 
+def test_er_step(monkeypatch):
+    watched = Watched("none_er", monkeypatch).run(2)
+    naive = plain_copy(watched.learner.network)
+    batch, (slots,) = watched.run().batch, watched.returned["draw"]
+    labels = torch.cat([watched.labels, watched.stored["labels"][slots]])
+    descend(
+        torch.optim.SGD(naive.parameters(), 0.03),
+        F.cross_entropy(naive(batch.images / 255), labels),
+    )
+    assert_same_network(watched.learner.network, naive)
+
+
+def test_erace_step(monkeypatch):
+    watched = Watched("none_erace", monkeypatch).run(2, SPLIT.labels % 2)
+    watched.learner.model.seen[5] = False
+    naive = plain_copy(watched.learner.network)
+    stream, drawn = watched.run(1, SPLIT.labels % 2 + 2).batch.images.chunk(2)
+    loss = F.cross_entropy(naive(stream / 255)[:, 2:4], watched.labels - 2)
+    drawn_labels = watched.stored["labels"][watched.returned["draw"][0]]
+    loss += F.cross_entropy(naive(drawn / 255)[:, :5], drawn_labels)
+    descend(torch.optim.SGD(naive.parameters(), 0.03), loss)
+    assert_same_network(watched.learner.network, naive)
+
+
 def test_each_average_moves_at_its_own_rate(monkeypatch):
     watched = Watched("none_clser", monkeypatch, model__width=2)
     moves = torch.zeros(2)
@@ -397,8 +446,8 @@ def test_each_average_moves_at_its_own_rate(monkeypatch):
 
 
 def test_the_context_of_a_shared_batch_norm_group_has_the_same_meaning(monkeypatch):
-    watched = Watched("metamix_clser", monkeypatch, augmentation__rule="printed").run(2)
-    watched.watch(metamix, "whole_context")
+    watched = Watched("metamix_clser", monkeypatch).run(2)
+    watched.watch(metamix, "context")
     naive = plain_copy(watched.learner.network)
     batch = watched.run().batch
     features = naive.forward_features(batch.images / 255).mean((2, 3))
@@ -408,5 +457,5 @@ def test_the_context_of_a_shared_batch_norm_group_has_the_same_meaning(monkeypat
         for loss in losses
     )
     expected = [(g_t @ g_r).asinh()[None], losses[1:], features[B:].mean(0), features[:B].mean(0)]
-    context = watched.returned["whole_context"][0][1]
+    context = watched.returned["context"][0][1]
     torch.testing.assert_close(context, torch.cat(expected).detach(), atol=1e-3, rtol=1e-3)

@@ -1,5 +1,6 @@
 import json
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -193,7 +194,7 @@ def test_a_loss_that_is_not_finite_stops_and_keeps_the_last_good_state(
 def test_m_and_w_are_logged_and_the_model_holds_no_images(finished_run):
     log = json.loads((finished_run / "training.json").read_text())["log"]
     assert log["step"] == list(range(1, 13))
-    assert set(log["m"]) == {0.2} and len(set(log["w1"])) > 6
+    assert all(0 < m < 1 for m in log["m"]) and len(set(log["w1"])) > 6
     assert [sum(w) for w in zip(log["w1"], log["w2"], log["w3"], strict=True)] == pytest.approx(
         [1] * 12, abs=1e-4
     )
@@ -211,12 +212,12 @@ def test_clser_publishes_its_stable_network(train, tmp_path):
 
 
 def test_replay_beats_fine_tuning(tmp_path):
-    def class_il(out, overrides):
-        run = metamix_zoo.train("none_der_synthetic", out, overrides=overrides, quiet=True)
+    def class_il(learner):
+        run = metamix_zoo.train(f"none_{learner}_synthetic", tmp_path / learner, quiet=True)
         return run.history["metrics"]["class_il"]
 
-    replay = class_il(tmp_path / "replay", {})
-    fine_tuning = class_il(tmp_path / "plain", {"learner.alpha": 0, "learner.beta": 0})
+    replay, fine_tuning, joint = map(class_il, ("der", "finetune", "joint"))
+    assert joint["average_accuracy"] > 70 and joint["forgetting"] is None
     assert fine_tuning["average_accuracy"] < 45 and fine_tuning["forgetting"] > 30
     assert replay["average_accuracy"] > 70
 
@@ -232,4 +233,5 @@ def test_a_paper_recipe_on_a_cpu_states_its_time_and_the_alternative(cli, real_d
 def test_training_never_imports_the_corruptions():
     code = "import sys, metamix_zoo.training.trainer; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
-    assert "metamix_zoo.training.step" in modules and "corruptions" not in modules
+    assert "metamix_zoo.training.step" in modules
+    assert set(re.findall(r"corruptions\.\w+", modules)) <= {"corruptions.names"}

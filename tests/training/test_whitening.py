@@ -1,6 +1,7 @@
 """Whitened steps against torch's optimisers on a reparametrised network of stock layers."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,9 +19,10 @@ TRAIN = everything(synthetic_dataset().train)
 
 def new_learner(**overrides):
     settings = {"model.width": 2, "train.whiten": True, "train.weight_decay": 0} | overrides
-    learner = new_step(load_recipe("none_der_synthetic", settings), 6).learner.double()
-    learner.network.grouping.frozen = True
-    return learner
+    settings |= {"model.keep_pretrained_statistics": True}
+    recipe = load_recipe("none_der_synthetic", settings)
+    recipe = replace(recipe, model=replace(recipe.model, pretrained="as/if"))
+    return new_step(recipe, 6).learner.double()
 
 
 def matrices(network, images):
@@ -61,9 +63,9 @@ def test_steps_are_torchs_on_the_reparametrised_weights(name, stock):
 
     torch.manual_seed(0)
     for _ in range(3):
-        slopes = [torch.randn_like(value) for value in start.values()]
+        gradients = [torch.randn_like(value) for value in start.values()]
         ours, theirs = (
-            sum((p * slope).sum() for p, slope in zip(each, slopes, strict=True))
+            sum((p * gradient).sum() for p, gradient in zip(each, gradients, strict=True))
             for each in (network.parameters(), weights())
         )
         learner.optimizer.descend(network, ours)

@@ -25,13 +25,14 @@ def timm_checksum(name):
 
 def shrink_recipes(overrides):
     """Makes the tiny run an unmodified recipe."""
-    release = importlib.import_module("metamix_zoo.publish.release")
-    load = release.load_recipe
-    release.load_recipe = lambda name, given: load(name, overrides | given)
+    comparability = importlib.import_module("metamix_zoo.recipe.comparability")
+    load = comparability.load_recipe
+    comparability.load_recipe = lambda name, given: load(name, overrides | given)
 
 
 if __name__ == "__main__":
     index.INDEX, index.BUNDLED = Path("index.json"), Path("weights")
+    index.is_checkout = lambda: True
     for line in sys.stdin:
         function, *arguments = json.loads(line)
         print(json.dumps(globals()[function](*arguments)), flush=True)

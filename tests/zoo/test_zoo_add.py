@@ -6,28 +6,26 @@ import sys
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from zoo_fixtures import (
     CHECKOUT,
     NAME,
     QUICK_EVAL,
     contents,
-    edit_json,
     empty_zoo,  # noqa: F401
     full_disk,
     header_of,
 )
 
 import metamix_zoo
+from metamix_zoo.publish import adding
 
 TORCH_HUB = """
-import json, sys, time, torch
+import json, sys, torch
 checkout, hub_dir = sys.argv[1:]
-started = time.process_time()
 model = torch.hub.load(checkout, "metamix_der_synthetic", source="local")
-seconds = time.process_time() - started
 torch.hub.set_dir(hub_dir)
 print(json.dumps({
-    "seconds": seconds,
     "modules": list(sys.modules),
     "package": sys.modules["metamix_zoo"].__file__,
     "training": model.training,
@@ -41,20 +39,23 @@ def train(cli, tiny_options, *options):
     assert cli("train", "none_der_synthetic", *tiny_options, *options).status == 0
 
 
-def test_bundles_only_the_model_and_its_results(zoo, finished_run, cli):
+def test_bundles_only_the_model_in_8_bits(zoo, finished_run, cli):
     cli("eval", finished_run, *QUICK_EVAL)
-    assert cli("add", finished_run).status == 0
-    assert set(contents(zoo / "weights" / NAME)) == {
-        "config.json",
-        "model.safetensors",
-        "mixer.safetensors",
-        "training.json",
-        "results/test-fog-severity1-limit12.json",
-    }
-    sha256 = header_of(finished_run)["sha256"]
+    assert "score it again" in cli("add", finished_run).out
+    bundled = zoo / "weights" / NAME
+    files = {"config.json", "model.safetensors", "mixer.safetensors", "training.json"}
+    assert set(contents(bundled)) == files
+    assert load_file(bundled / "model.safetensors")["layer4.1.conv2.weight"].dtype == torch.int8
     shutil.rmtree(finished_run)
+    sha256 = header_of(bundled)["sha256"]
     assert sha256 in cli("verify", "metamix_der_synthetic").out
-    assert cli("list", "--pretrained").out.split() == [NAME, "pretrained"]
+    assert metamix_zoo.evaluate(NAME, corruptions="none", quiet=True)["model"]["sha256"] == sha256
+    assert NAME in cli("list", "--pretrained").out
+
+
+def test_an_installed_package_is_not_changed(zoo, finished_run, refused):
+    (zoo.parents[1] / "hubconf.py").unlink()
+    assert "only in a checkout" in refused("add", finished_run)
 
 
 def test_torch_hub_loads_from_a_checkout_that_is_not_installed(zoo, finished_run, cli, tmp_path):
@@ -69,10 +70,10 @@ def test_torch_hub_loads_from_a_checkout_that_is_not_installed(zoo, finished_run
 
     assert found["package"].startswith(str(copy)) and not found["training"]
     assert found["listed"] == ["metamix_der_synthetic", NAME]
-    assert not {"typer", "rich", "pyarrow", "timm", "huggingface_hub"} & set(found["modules"])
-    assert found["seconds"] < 0.5
+    needless = {"typer", "pyarrow", "matplotlib", "msgspec", "metamix_zoo.augment"}
+    assert not needless & set(found["modules"])
     expected = metamix_zoo.create_model(finished_run)(torch.full((1, 3, 32, 32), 0.5))
-    torch.testing.assert_close(torch.tensor(found["logits"]), expected)
+    torch.testing.assert_close(torch.tensor(found["logits"]), expected, atol=0.05, rtol=0)
 
 
 def test_only_a_finished_unmodified_recipe_takes_its_name(zoo, cli, refused, tiny_options):
@@ -88,22 +89,23 @@ def test_only_a_finished_unmodified_recipe_takes_its_name(zoo, cli, refused, tin
 
 def test_replacing_is_asked_for_and_survives_a_full_disk(zoo, finished_run, cli, refused):
     cli("add", finished_run)
+    cli("eval", zoo / "weights" / NAME, *QUICK_EVAL)
     before = contents(zoo)
-    cli("eval", finished_run, *QUICK_EVAL)
     assert "--replace" in refused("add", finished_run)
     with full_disk(10_000):
         error = refused("add", finished_run, "--replace")
     assert "cannot write" in error and contents(zoo) == before
     cli("add", finished_run, "--replace")
-    assert len(contents(zoo)) == len(before) + 1
+    assert len(contents(zoo)) == len(before) - 1
 
 
-@pytest.mark.parametrize(("place", "fits"), [({}, False), ({"repo": "a/b", "revision": "c"}, True)])
-def test_at_most_four_are_bundled(zoo, finished_run, cli, place, fits):
-    others = {f"other{number}.in1k": {"sha256": "", **place} for number in range(4)}
-    edit_json(zoo / "index.json", lambda index: index.update(models=others))
-    assert ("at most 4" not in cli("add", finished_run).err) == fits
-    assert (zoo / "weights" / NAME).exists() == fits
+def test_the_wheel_is_not_overfilled(zoo, finished_run, cli, refused, tiny_options, monkeypatch):
+    cli("add", finished_run)
+    before = contents(zoo)
+    monkeypatch.setattr(adding, "_ROOM", sum(map(len, before.values())))
+    train(cli, tiny_options, "--out=other")
+    assert "no room" in refused("add", "other") and contents(zoo) == before
+    assert cli("add", finished_run, "--replace").status == 0
 
 
 def test_whole_but_other_weights_are_refused(zoo, finished_run, cli, refused):

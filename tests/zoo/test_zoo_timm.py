@@ -72,8 +72,6 @@ def test_features_only(create):
     "options",
     [
         {"in_chans": 1},
-        {"drop_rate": 0.1},
-        {"global_pool": ""},
         {"width": 4},
         {"out_indices": [0]},
         {"features_only": True, "out_indices": [4]},

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from safetensors import safe_open
 
-from metamix_zoo.publish import release
+from metamix_zoo.recipe import comparability
 from metamix_zoo.zoo import index
 
 CHECKOUT = Path(__file__).parents[2]
@@ -23,11 +23,12 @@ def empty_zoo(tmp_path, monkeypatch, tiny):
     """The zoo folder of an empty checkout, in which the tiny settings are the recipes' own."""
     folder = tmp_path / "checkout/metamix_zoo/zoo"
     folder.mkdir(parents=True)
+    (tmp_path / "checkout/hubconf.py").touch()
     (folder / "index.json").write_text(EMPTY_INDEX)
     monkeypatch.setattr(index, "INDEX", folder / "index.json")
     monkeypatch.setattr(index, "BUNDLED", folder / "weights")
-    load = release.load_recipe
-    monkeypatch.setattr(release, "load_recipe", lambda name, given: load(name, tiny | given))
+    load = comparability.load_recipe
+    monkeypatch.setattr(comparability, "load_recipe", lambda name, given: load(name, tiny | given))
     return folder
 
 
