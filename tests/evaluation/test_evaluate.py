@@ -229,3 +229,22 @@ def test_a_paused_run_stays_unfinished_when_it_is_changed(cli, finished_run):
     assert "Unfinished: step 4 of 12" in cli("eval", early, "--corruptions=none").out
     described = evaluate(create_model(early).double(), corruptions="none", **QUIET)["model"]
     assert (described["steps"], described["total_steps"]) == (4, 12)
+
+
+def test_a_zoo_model_with_a_new_head_is_scored_on_the_named_data(finished_run, flat_cifar):
+    model = create_model(finished_run)
+    model.fc = nn.Linear(model.fc.in_features, 10)
+    images, labels = flat_cifar.test.images / 255, flat_cifar.test.labels
+    results = evaluate(model, "cifar10", corruptions="none", **QUIET)
+    expected = 100 * float((model(images).argmax(1) == labels).double().mean())
+    assert results["clean"]["class_il"] == pytest.approx(expected)
+    assert len(results["tasks"]) == 5 and results["model"]["training"] == "unknown"
+    with pytest.raises(ZooError, match="normalises its input itself"):
+        evaluate(model, "cifar10", mean=0.5, std=0.5, **QUIET)
+
+
+def test_a_zoo_model_in_half_precision_is_scored(finished_run):
+    model, options = create_model(finished_run), {"corruptions": "none", "limit": 120, **QUIET}
+    whole = evaluate(model, **options)["clean"]["task_il"]
+    assert evaluate(model.half(), **options)["clean"]["task_il"] == pytest.approx(whole, abs=3)
+    assert model.fc.weight.dtype == torch.float16
