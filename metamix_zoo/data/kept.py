@@ -20,16 +20,14 @@ _PIXELS, _INDEX = "pixels.uint8", "index.json"
 @dataclass(frozen=True)
 class KeptData:
     test: Split
-    old_digests: np.ndarray | None = None  # of the training images, for a run without a record
+    old_digests: np.ndarray | None = None  # of its training images; formats 1 to 3 kept them here
 
     def write(self, run: Path) -> None:
         write_pixels(run / KEPT / _PIXELS, _images([self.test]))
-        index: Document = {
+        index = {
             "shape": [len(self.test), *self.test.images.shape[1:]],
             "labels": self.test.row_labels.tolist(),
         }
-        if self.old_digests is not None:
-            index["trained"] = self.old_digests.tobytes().hex()
         write_document(run / KEPT / _INDEX, index)
 
 

@@ -11,6 +11,7 @@ from metamix_zoo import create_model, extend, train
 from metamix_zoo.data.datasets import load_dataset
 from metamix_zoo.data.images import read_image
 from metamix_zoo.evaluation.model_data import scoring_data
+from metamix_zoo.publish.release import collect
 from metamix_zoo.zoo.tensor_file import read_tensors
 
 QUIET = {"quiet": True, "device": "cpu"}
@@ -113,3 +114,43 @@ def test_one_image_may_be_added_to_a_known_class_but_is_too_few_for_a_new_one(
     assert create_model("second").class_names == ["bars", "disc", "ring"]
     write_classes(one, ["cross"], 1)
     assert "'cross' is too small" in refused("extend", run, one, "--out", "third")
+
+
+def test_the_statistics_of_a_class_that_is_given_whole_start_again(photos, trained_on, tmp_path):
+    run = trained_on(photos, "plus")
+    move(photos, "disc", "coin", range(10))
+    for number in range(5):
+        (photos / f"ring/{number}.png").unlink()
+    shutil.rmtree(photos / "bars")
+    given = 5 - sum(
+        image in on_disk(photos, ["ring", "coin", "disc"]) and label == 2
+        for image, label in labelled(scoring_data(create_model(run), None).test).items()
+    )
+    extend(run, photos, tmp_path / "second", **QUIET)
+    counts = read_tensors(tmp_path / "second/state.safetensors")[0]["learner.statistics.counts"]
+    assert (counts / 2).tolist() == [8, 0, 8 + given, 8]  # each image and an augmented copy
+
+
+def test_a_published_model_scores_all_of_a_folder_but_its_training_images(
+    photos, trained_on, tmp_path
+):
+    first = load_dataset("folder", photos, 32)
+    (tmp_path / "hub").mkdir()
+    for name, content in collect(trained_on(photos)).files.items():
+        (tmp_path / "hub" / name).write_bytes(content)
+    model = create_model(tmp_path / "hub")
+    new = write_classes(tmp_path / "new", ["ring", "disc"], start=20)
+    assert labelled(scoring_data(model, new).test) == on_disk(new, model.class_names)
+    move(photos, "disc", "ring", range(10))
+    shutil.copytree(new, photos, dirs_exist_ok=True)
+    unseen = on_disk(photos, model.class_names).keys() - labelled(first.train).keys()
+    assert labelled(scoring_data(model, photos).test).keys() == unseen
+
+
+def test_what_was_read_is_printed_before_training_and_extending(photos, cli, tiny_options):
+    (photos / "disc/0.png").rename(photos / "stray.png")
+    command = "train", "none_der_folder.demo", "--data-dir", photos, *tiny_options
+    told = cli(*command, "--set=data.size=16", "--set=train.min_task_steps=0", "--out=run").err
+    assert "bars (8/2), disc (7/2), ring (8/2)" in told and "stray.png" in told
+    more = write_classes(photos.parent / "more", ["cross"], 5)
+    assert "cross (4/1)" in cli("extend", "run", more, "--out=second", "--max-steps=0").err
