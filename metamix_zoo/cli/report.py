@@ -5,8 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from metamix_zoo.cli.options import Overwrite
+from metamix_zoo.cli.options import Overwrite, Plugins
 from metamix_zoo.progress import Reporter
+from metamix_zoo.recipe.plugins import load_plugins
 from metamix_zoo.text import printable
 
 
@@ -15,11 +16,15 @@ def report(
         list[str],
         Argument(metavar="RUN...", help="Runs, folders of runs, zoo names or results files."),
     ],
-    out: Annotated[Path, Option(help="The folder for the page and the tables.")] = Path("report"),
+    out: Annotated[Path, Option(help="The folder for the page, tables and plots.")] = Path(
+        "report"
+    ),
     overwrite: Overwrite = False,
+    plugins: Plugins = None,
 ) -> None:
-    """Compare runs: an HTML page, and Markdown, CSV and LaTeX tables."""
+    """Compare runs: an HTML page, tables as Markdown, CSV and LaTeX, and plots."""
     from metamix_zoo.report.write import write_report
 
+    load_plugins(plugins or [])
     page = write_report(sources, out, Reporter().say, overwrite=overwrite)
-    print(printable(f"The report is {page}; its tables are beside it"))
+    print(printable(f"The report is {page}; its tables and plots are beside it"))

@@ -9,7 +9,13 @@ from metamix_zoo.recipe.schema import Recipe
 _PAPER_DATA = ("cifar10", "cifar100")
 _PAPER_BUFFERS = (500, 3000)
 _SHORT_EPOCHS = 10
-_PROTOCOL_SETTINGS = ("data.", "model.", "train.epochs", "train.min_task_steps", "learner.buffer_")
+_PROTOCOL_SETTINGS = (
+    "data.",
+    "model.",
+    "train.epochs",
+    "train.min_task_steps",
+    "learner.buffer_size",
+)
 _COMPARABLE = {
     "paper": "Trained by the paper's protocol.",
     "short": "Trained from scratch with the paper's network and tasks, no outside data and fewer "
@@ -49,8 +55,7 @@ def caveats(recipe: Recipe) -> list[str]:
             _COMPARABLE[recipe.protocol],
             "The paper's corrupted images were the released ones.",
         ]
-    settings = flatten(recipe.to_document())
-    parts = settings["learner.name"], settings["augmentation.name"]
+    parts = recipe.learner["name"], recipe.augmentation["name"]
     return lines + [_ADVANTAGES[name] for name in parts if name in _ADVANTAGES]
 
 
@@ -61,10 +66,11 @@ def _why_not_comparable(recipe: Recipe) -> str | None:
         return "As this miniImageNet is of unknown origin and differs from Vinyals et al.'s"
     if recipe.data.name not in _PAPER_DATA or recipe.protocol not in _COMPARABLE:
         return "Outside the paper's data and protocol"
-    if (changes := changed_settings(recipe)) is None:
-        return "Until a plug-in's settings are checked (load it with --plugin)"
-    if changes.get("learner.buffer_size") in _PAPER_BUFFERS:
-        del changes["learner.buffer_size"]
+    # Against the plainest recipe, since a plug-in may be absent, or have defaults of its own.
+    plain = load_recipe(f"none_der_{recipe.data.name}.{recipe.protocol}")
+    changes = differences(flatten(recipe.to_document()), flatten(plain.to_document()))
+    if changes.get("learner.buffer_size") in (None, 0, *_PAPER_BUFFERS):
+        changes.pop("learner.buffer_size", None)
     if recipe.protocol == "short" and recipe.train.epochs <= _SHORT_EPOCHS:
         changes.pop("train.epochs", None)
     keys = [key for key in changes if key.startswith(_PROTOCOL_SETTINGS)]

@@ -205,6 +205,7 @@ def test_in1k_figures_are_marked_in_every_format(edited):
         ("none_der_cifar100.paper", {"learner.buffer_size": 3000}, None),
         ("none_der_cifar100.paper", {"learner.buffer_size": 2000}, "buffer_size changed"),
         ("none_der_cifar100.paper", {"train.epochs": 100}, "train.epochs changed"),
+        ("none_finetune_cifar100.paper", {}, None),
         ("augmix_der_miniimagenet.paper", {}, "unknown origin"),
         ("none_der_folder.paper", {}, "Outside the paper's data"),
     ],
@@ -314,6 +315,13 @@ def test_a_plug_in_need_not_be_loaded(edited):
     assert sorted(row.label for row in group.rows)[1:] == [
         f"metamix_my_er_synthetic.demo (gamma={gamma})" for gamma in (1, 2)
     ]
+
+
+def test_a_plug_ins_run_is_held_to_the_papers_protocol(edited):
+    recipe = metamix_zoo.load_recipe("none_der_cifar10.paper").to_document()
+    for buffer, words in [(500, "by the paper's protocol"), (5000, "buffer_size changed")]:
+        mine = recipe | {"learner": {"name": "my_er", "buffer_size": buffer}}
+        assert words in make_tables(grouped(edited({"model/recipe": mine})))[0].notes
 
 
 def test_only_an_earlier_reports_plots_are_replaced(cli, refused, edited, tmp_path):

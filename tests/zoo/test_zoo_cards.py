@@ -96,6 +96,13 @@ def test_class_names_stay_text(finished_run):
     assert "<th>&lt;b&gt;a|*b*_c</th>" in MARKDOWN.render(f"| {plain('<b>a|*b*_c')} |\n|---|")
 
 
+def test_a_plug_ins_run_has_a_card_without_the_plug_in(finished_run):
+    release = collect(finished_run)
+    release.model.config["recipe"]["learner"] = {"name": "my_er", "gamma": 2}
+    card = hub_card(release, "org/name")
+    assert "--plugin" in commands_in(card)[0] and 'name = "my_er"\ngamma = 2' in card
+
+
 def test_publish_refuses(finished_run, refused):
     for repo in ("name", "org/a+b", "org/a@main", "org/a--b"):
         assert repo in refused("publish", finished_run, "--repo", repo, "--dry-run")
