@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from metamix_zoo.cli.options import Assignments, DataDir, Overwrite, TimeLimit
+from metamix_zoo.cli.options import Assignments, DataDir, Overwrite, Plugins, TimeLimit
 from metamix_zoo.errors import ZooError
 from metamix_zoo.training.stopping import StopRequests
 
@@ -30,6 +30,7 @@ def sweep(
         bool,
         Option("--keep-tasks", help="Keep each task's model, and score backward transfer."),
     ] = False,
+    plugins: Plugins = None,
     overwrite: Overwrite = False,
     per_gpu: Annotated[int | None, Option(min=1, help="Runs on each card. Default: 2.")] = None,
     jobs: Annotated[int | None, Option(min=1, help="The most runs at a time.")] = None,
@@ -62,6 +63,7 @@ def sweep(
         limit,
         keep_tasks,
         overwrite,
+        tuple(plugins or ()),
     )
     planned = plan(patterns, seeds, options, grid or ())
     if slurm:

@@ -53,7 +53,7 @@ def run_name(recipe: Recipe, point: Point) -> str:
     keys = sorted(key for key in point if key != "protocol" and not key.endswith(".name"))
     short = [key.rpartition(".")[2] for key in keys]
     pieces = [
-        f"{name if short.count(name) == 1 else key}={_spelt(settings[key])}"
+        f"{name if short.count(name) == 1 else key}={_spelt(settings.get(key, point[key]))}"
         for key, name in zip(keys, short, strict=True)
     ]
     return "-".join([recipe.name, *pieces, f"seed{recipe.train.seed}"])

@@ -37,6 +37,7 @@ class Options:
     limit: int | None = None
     keep_tasks: bool = False
     overwrite: bool = False
+    plugins: tuple[str, ...] = ()  # as `load_plugins` returns them
     # Each data set is read once in a sweep, however many runs have it.
     fingerprints: dict[str, Fingerprint] = field(default_factory=dict, compare=False)
 
@@ -84,6 +85,7 @@ class Job:
         options, folder, state = self.options, str(self.folder.absolute()), self.state()
         # Under `auto`, a run would take the CPU in place of a card that does not work.
         shared = ["--device=cuda"] if on_gpu else []
+        shared += [f"--plugin={plugin}" for plugin in options.plugins]
         data = [f"--data-dir={options.data_dir}"] if options.data_dir else []
         if state not in (TRAINED, DONE):
             train = ["train", self.source, f"--seed={self.recipe.train.seed}", f"--out={folder}"]
@@ -108,8 +110,8 @@ class Job:
         stored = config["data"]
         if old_run_dataset(self.folder, data_dir):
             return
-        if (key := f"{data.name} {data.size}") not in known:
-            known[key] = _fingerprint(load_dataset(data.name, data_dir, data.size))
+        if (key := f"{data.name} {data.size} {data.own}") not in known:
+            known[key] = _fingerprint(load_dataset(data.name, data_dir, data.size, data.own))
         if known[key] != (
             config["label_names"],
             stored["train_fingerprint"],

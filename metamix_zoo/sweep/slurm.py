@@ -17,6 +17,7 @@ from typing import Any
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import Document, write_bytes
 from metamix_zoo.outputs import check_output, starts_with
+from metamix_zoo.recipe.plugins import load_plugins
 from metamix_zoo.sweep.job import DONE, Job
 from metamix_zoo.sweep.local import Slot, run_jobs
 from metamix_zoo.sweep.status import Status
@@ -73,6 +74,7 @@ class SlurmTask:
     def __call__(self) -> None:
         from submitit import JobEnvironment
 
+        load_plugins(self.job.options.plugins)  # the run's state depends on its data set
         # submitit requeues the moment it is warned, so the warning is held until the run is saved.
         warning = signal.Signals[f"SIG{JobEnvironment.USR_SIG}"]
         warned: list[int] = []

@@ -270,6 +270,42 @@ def test_queued_runs_are_not_submitted_twice(cli, slurm_commands, tmp_path):
     assert [line.split()[-1] for line in cli(*command).out.splitlines()[:3]] == ["7_0", "8", "7_2"]
 
 
+PLUGIN = """
+import torch
+import metamix_zoo
+from metamix_zoo.learners.der import DarkExperienceReplay
+
+@metamix_zoo.register_learner("my_der")
+class Mine(DarkExperienceReplay):
+    pass
+
+@metamix_zoo.register_dataset("my_noise", tasks=2)
+def noise(folder, size, *, draw: int = 0):
+    random = torch.Generator().manual_seed(draw)
+    images = torch.randint(256, (48, 3, size, size), dtype=torch.uint8, generator=random)
+    examples = [(image, row % 4) for row, image in enumerate(images)]
+    return list("abcd"), examples[:32], examples[32:]
+"""
+
+
+def test_a_plugin_reaches_a_slurm_job_and_its_commands(slurm_commands, tiny_options, tmp_path):
+    """In processes of their own, where nothing but the option can have loaded the plug-in."""
+
+    def python(*arguments):
+        done = subprocess.run([sys.executable, *arguments], cwd=tmp_path, capture_output=True)
+        assert done.returncode == 0, done.stderr.decode()
+
+    (tmp_path / "my parts.py").write_text(PLUGIN)
+    slurm_commands(sbatch="echo Submitted batch job 7")
+    options = ["--plugin=my parts.py", "--grid=data.draw=5", "--corruptions=none", *tiny_options]
+    on_slurm = ["--slurm", "--sbatch=gpus-per-node=0"]
+    python("-m", "metamix_zoo", "sweep", "none_my_*_my_noise.demo", *options, *on_slurm)
+    (submitted,) = (tmp_path / "runs/logs/slurm").glob("*_submitted.pkl")
+    node = "task = pickle.load(open(sys.argv[1], 'rb')).function; task()"
+    python("-c", f"import pickle, sys; {node}; assert task.job.state() == 'done'", submitted)
+    assert (tmp_path / "runs/none_my_der_my_noise.demo-draw=5-seed0/results").is_dir()
+
+
 def test_slurm_trouble_is_one_line(refused, slurm_commands, monkeypatch):
     command = ["sweep", "none_der_synthetic", "--slurm"]
     assert "login node" in refused(*command)
