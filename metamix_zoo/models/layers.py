@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+_WIDE, _FEW_POSITIONS = 512, 16
 _CORNERS = ((0, 0), (0, 1), (1, 0), (1, 1))
 
 
@@ -72,9 +73,23 @@ class Convolution(nn.Conv2d):
                 matrix = _Unrolled.apply(self.weight, x.dtype)
                 flat = F.linear(x.permute(0, 2, 3, 1).flatten(1), matrix)
                 return flat.unflatten(1, (2, 2, -1)).permute(0, 3, 1, 2)
+            positions = x.shape[2] * x.shape[3] // (self.stride[0] * self.stride[1])
+            wide = self.out_channels >= _WIDE and x.dtype == torch.bfloat16
+            if shape == ((3, 3), (1, 1)) and wide and positions <= _FEW_POSITIONS:
+                return _on_patches(x, self.weight, self.stride)
             if shape == ((1, 1), (0, 0)) and self.stride != (1, 1):
                 return F.conv2d(F.avg_pool2d(x, 1, self.stride), self.weight)
         return super().forward(x)
+
+
+def _on_patches(x: Tensor, weight: Tensor, stride: tuple[int, ...]) -> Tensor:
+    """A 3 x 3 convolution as one matrix product."""
+    count, _, height, width = x.shape
+    positions = F.pad(torch.arange(1, height * width + 1).view(height, width), (1, 1, 1, 1))
+    windows = positions.unfold(0, 3, stride[0]).unfold(1, 3, stride[1])
+    pixels = F.pad(x.permute(0, 2, 3, 1).flatten(1, 2), (0, 0, 1, 0))  # position 0 is the padding
+    patches = pixels.index_select(1, windows.flatten()).view(count, *windows.shape[:2], -1)
+    return F.linear(patches, weight.permute(0, 2, 3, 1).flatten(1)).permute(0, 3, 1, 2)
 
 
 class GlobalAveragePool(nn.AdaptiveAvgPool2d):

@@ -5,7 +5,7 @@ from typing import Any
 
 from timm.layers import BatchNormAct2d
 from timm.models import ResNet
-from torch import fx, nn
+from torch import Tensor, fx, nn
 
 from metamix_zoo.models.classifier import Classifier
 
@@ -14,11 +14,12 @@ def convolutions_with_norms(network: Classifier) -> list[tuple[Any, Any]]:
     """Each plain convolution whose result goes to a BatchNorm and nowhere else, with that norm."""
     if not _has_batch_norm(network):
         return []
+    root = _Backbone(network)
     try:
-        nodes = _Tracer().trace(network).find_nodes(op="call_module")
+        nodes = _Tracer().trace(root).find_nodes(op="call_module")
     except Exception:  # any code that branches on a tensor; such a network is only slower
         return []
-    layers = {node: network.get_submodule(str(node.target)) for node in nodes}
+    layers = {node: root.get_submodule(str(node.target)) for node in nodes}
     calls = Counter(layers.values())
     return [
         (layers[node], layers[user])
@@ -39,6 +40,15 @@ def pool_before_activating(network: Any) -> None:
         nn.MaxPool2d,
     ):
         network.act1, network.maxpool = network.maxpool, network.act1
+
+
+class _Backbone(nn.Module):
+    def __init__(self, network: Classifier) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network.forward_head(self.network.forward_features(images), pre_logits=True)
 
 
 class _Tracer(fx.Tracer):

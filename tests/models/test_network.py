@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from metamix_zoo.models import winograd
+from metamix_zoo.models import layers, winograd
 from metamix_zoo.models.architecture import Architecture
 from metamix_zoo.models.classifier import Classifier
 from metamix_zoo.models.inference import InferenceNetwork
@@ -82,10 +82,18 @@ def test_groups_equal_separate_forwards(name, sizes):
 @pytest.mark.parametrize("count", [1, 8])
 def test_kept_statistics_give_the_gradients_of_eval_mode(name, count):
     stock, ours = (network.double() for network in stock_and_ours(name, freeze_statistics=True))
+    assert all(m.absorbed for m in ours.modules() if isinstance(m, nn.BatchNorm2d))
     ours = copy.deepcopy(ours)  # whose convolutions must find the copy's norms
     images = torch.rand(count, 3, 32, 32, dtype=torch.float64)
     expected = with_gradients(stock.eval()(images), stock)
     torch.testing.assert_close(with_gradients(ours(images), ours), expected)
+
+
+@pytest.mark.parametrize(("shape", "stride"), [((4, 4), 1), ((3, 5), 1), ((8, 8), 2), ((7, 5), 2)])
+def test_a_product_with_patches_equals_a_convolution(shape, stride):
+    x, weight = torch.randn(2, 3, *shape), torch.randn(4, 3, 3, 3)
+    expected = F.conv2d(x, weight, stride=stride, padding=1)
+    torch.testing.assert_close(layers._on_patches(x, weight, (stride, stride)), expected)
 
 
 @pytest.mark.parametrize("private_operators", [True, False])
@@ -104,6 +112,7 @@ def test_winograd_equals_a_direct_convolution(side, private_operators, monkeypat
 @each_architecture
 def test_folding_keeps_the_logits(name):
     stock, trained = stock_and_ours(name, freeze_statistics=True)
+    trained.precision = torch.bfloat16
     for network in (stock.eval(), trained):
         network.seen[3] = False
         before = copy.deepcopy(network.state_dict())
