@@ -1,6 +1,7 @@
 """The `metamix-zoo` command: its subcommands, and errors as one line."""
 
 import ctypes
+import gc
 import platform
 import sys
 from typing import Annotated, Any
@@ -82,5 +83,6 @@ def _fail(message: str, status: int) -> int:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # at the usual 700, a quarter of the start-up is collection
     keep_freed_memory()
     sys.exit(run(sys.argv[1:]))

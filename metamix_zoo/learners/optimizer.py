@@ -11,6 +11,7 @@ from torch.optim.adamw import adamw
 
 from metamix_zoo.learners.whitening import Whitening
 from metamix_zoo.models.network import Network
+from metamix_zoo.models.rewiring import has_batch_norm
 from metamix_zoo.recipe.schema import TrainSettings
 
 _STAGES = 4
@@ -106,10 +107,11 @@ def _runs_of_one_rate(network: Any, settings: TrainSettings) -> list[tuple[int, 
     groups = group_parameters(network, network.group_matcher(coarse=True)).values()
     body = [names for names in groups if not in_head.intersection(names)]
     depths = {name: depth / max(len(body) - 1, 1) for depth, ns in enumerate(body) for name in ns}
+    scale = 1 if has_batch_norm(network) else settings.transformer_lr_factor
     factors = [
         settings.head_lr_factor
         if name in in_head
-        else settings.layer_decay ** (_STAGES * (1 - depths.get(name, 1)))
+        else scale * settings.layer_decay ** (_STAGES * (1 - depths.get(name, 1)))
         for name, _ in network.named_parameters()
     ]
     runs = [(key, [*rows]) for key, rows in groupby(range(len(factors)), factors.__getitem__)]

@@ -12,7 +12,7 @@ from metamix_zoo.models.classifier import Classifier
 
 def convolutions_with_norms(network: Classifier) -> list[tuple[Any, Any]]:
     """Each plain convolution whose result goes to a BatchNorm and nowhere else, with that norm."""
-    if not _has_batch_norm(network):
+    if not has_batch_norm(network):
         return []
     root = _Backbone(network)
     try:
@@ -53,8 +53,8 @@ class _Backbone(nn.Module):
 
 class _Tracer(fx.Tracer):
     def is_leaf_module(self, module: nn.Module, name: str) -> bool:
-        return isinstance(module, nn.BatchNorm2d) or not _has_batch_norm(module)
+        return isinstance(module, nn.BatchNorm2d) or not has_batch_norm(module)
 
 
-def _has_batch_norm(module: nn.Module) -> bool:
+def has_batch_norm(module: nn.Module) -> bool:
     return any(isinstance(layer, nn.BatchNorm2d) for layer in module.modules())

@@ -44,11 +44,12 @@ def _added_in_3(settings: Document) -> Document:
 
 
 def _added_in_4(settings: Document) -> Document:
-    if _name(settings, "learner.name") not in ("der", "plus"):
-        return {}
-    # With any other augmentation the two kinds of logits are the same ones.
-    replaces = _name(settings, "augmentation.name") in _REPLACING_THE_IMAGES
-    return {"learner.stored_logits": "augmented" if replaces else "clean"}
+    added: Document = {"train.transformer_lr_factor": 0.05}  # which no ResNet has a use for
+    if _name(settings, "learner.name") in ("der", "plus"):
+        # With any other augmentation the two kinds of logits are the same ones.
+        replaces = _name(settings, "augmentation.name") in _REPLACING_THE_IMAGES
+        added["learner.stored_logits"] = "augmented" if replaces else "clean"
+    return added
 
 
 def _with_mixer_rules_named(settings: Document) -> Document:

@@ -52,6 +52,8 @@ class TrainSettings:
     optimizer: Literal["sgd", "adamw"] = "sgd"
     lr: float = setting(0.03, ge=0)
     head_lr_factor: float = setting(1.0, ge=0, le=1000)
+    # For a backbone without BatchNorm, such as a ViT, which a ResNet's rate would ruin.
+    transformer_lr_factor: float = setting(0.05, ge=0, le=1000)
     layer_decay: float = setting(1.0, ge=0, le=1)
     whiten: bool = False
     weight_decay: float = setting(0.0, ge=0, le=1)

@@ -111,8 +111,9 @@ def test_layer_decay_spans_a_transformers_depth(tmp_path):
     after = create_model(tmp_path).state_dict()
     # Adam's first step is as long as the rate.
     rate = load_recipe("none_der_synthetic").train.lr
-    expected = {"patch_embed.proj.bias": 1 / 16, "blocks.2.mlp.fc2.bias": 1 / 4, "head.bias": 1}
-    expected |= {"blocks.5.mlp.fc2.bias": 1, "norm.bias": 1}
+    body = {"patch_embed.proj.bias": 1 / 16, "blocks.2.mlp.fc2.bias": 1 / 4}
+    body |= {"blocks.5.mlp.fc2.bias": 1, "norm.bias": 1}
+    expected = {key: 0.05 * factor for key, factor in body.items()} | {"head.bias": 1}
     found = {key: (after[key] - before[key]).abs().max().item() / rate for key in expected}
     assert found == pytest.approx(expected, rel=0.01)
 
