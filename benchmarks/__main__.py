@@ -4,7 +4,7 @@ import argparse
 import time
 from pathlib import Path
 
-from benchmarks import augmentations, corruptions, cuda, evaluation, interfaces, steps
+from benchmarks import augmentations, commands, corruptions, cuda, evaluation, interfaces, steps
 from metamix_zoo.cli.main import keep_freed_memory
 from metamix_zoo.devices import describe_hardware, exact_float32, pick_device, pick_precision
 from metamix_zoo.files import write_document
@@ -17,10 +17,19 @@ SECTIONS = {
     "augmentations": augmentations.measure,
     "corruptions": corruptions.measure,
     "interfaces": interfaces.measure,
+    "commands": commands.measure,
     "grid": steps.measure_grid,
 }
 DEFAULTS = {
-    "cpu": ["augmentations", "corruptions", "evaluation", "interfaces", "steps", "grid"],
+    "cpu": [
+        "augmentations",
+        "corruptions",
+        "evaluation",
+        "interfaces",
+        "commands",
+        "steps",
+        "grid",
+    ],
     "cuda": ["check", "steps", "evaluation", "sharing"],
 }
 

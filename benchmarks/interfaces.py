@@ -1,5 +1,6 @@
 """Whole commands and calls, as users make them."""
 
+import os
 import subprocess
 import sys
 import time
@@ -15,7 +16,10 @@ from benchmarks.timing import Row, best_ms
 ROOT = Path(__file__).resolve().parents[1]
 COMMAND = [sys.executable, "-m", "metamix_zoo"]
 _HUB_LOAD = """
-import time, timm, torch
+import time, torch
+start = time.perf_counter()
+import timm
+print(1000 * (time.perf_counter() - start))
 start = time.perf_counter()
 torch.hub.load(".", "metamix_der_cifar100", source="local")
 print(1000 * (time.perf_counter() - start))
@@ -25,14 +29,18 @@ print(1000 * (time.perf_counter() - start))
 def measure(device: torch.device) -> Iterator[Row]:
     for argument in ("--help", "list"):
         yield Row(f"metamix-zoo {argument}", best_ms(lambda a=argument: run(*COMMAND, a), device))
-    loads = [float(run(sys.executable, "-c", _HUB_LOAD)) for _ in range(3)]
-    yield Row("torch.hub.load, beyond importing torch and timm", min(loads))
+    loads = [[*map(float, run(sys.executable, "-c", _HUB_LOAD).split())] for _ in range(3)]
+    yield Row("torch.hub.load, beyond importing torch and timm", min(load for _, load in loads))
+    yield Row("importing timm, beyond torch", min(timm for timm, _ in loads))
     if device.type == "cpu":
         yield from _whole_runs()
 
 
-def run(*command: str) -> str:
-    return subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout
+def run(*command: str, **variables: str) -> str:
+    environment = os.environ | variables
+    return subprocess.check_output(
+        command, cwd=ROOT, env=environment, stderr=subprocess.PIPE, text=True
+    )
 
 
 def _whole_runs() -> Iterator[Row]:

@@ -116,7 +116,7 @@ class PlainTrainer:
         context = torch.cat([scalars, *(each.mean(0) for each in features)]).detach()
         state = self.lstm(context, self.state)
         self.state = tuple(tensor.detach() for tensor in state)
-        return 0.5 * self.head(state[0])[3].sigmoid()
+        return self.head(state[0])[3].sigmoid()
 
     def _js(self, clean: Tensor, images: Tensor, views: tuple[int, int], m: Tensor) -> Tensor:
         logits = [clean, *(self.network(images[:, v].lerp(images[:, 0], m)) for v in views)]
