@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from metamix_zoo import __version__
+from metamix_zoo.documents import Hardware
 from metamix_zoo.errors import ZooError
-from metamix_zoo.files import Document
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
@@ -98,7 +98,7 @@ def exact_float32(device: torch.device, *, tune: bool = False) -> Iterator[None]
         yield
 
 
-def describe_hardware(device: torch.device, precision: torch.dtype) -> Document:
+def describe_hardware(device: torch.device, precision: torch.dtype) -> Hardware:
     if device.type == "cuda":
         name = torch.cuda.get_device_name(device)
     else:

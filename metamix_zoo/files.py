@@ -9,7 +9,7 @@ from typing import Any
 
 from metamix_zoo.errors import ZooError
 
-Document = dict[str, Any]
+Document = dict[str, Any]  # JSON or TOML of no fixed shape; documents.py has the others
 
 # Raise this with any change to what is stored, and migrate what older releases wrote.
 FORMAT_VERSION = 4

@@ -9,11 +9,10 @@ from timm.models._features import FeatureGetterNet
 from torch import nn
 
 from metamix_zoo.errors import ZooError
-from metamix_zoo.files import Document
 from metamix_zoo.zoo.checkpoint import ARCHITECTURE, WEIGHTS
 from metamix_zoo.zoo.hub import HubId
-from metamix_zoo.zoo.index import full_name, home_of, read_index
-from metamix_zoo.zoo.loading import Source, create_model, read_config
+from metamix_zoo.zoo.index import IndexEntry, full_name, home_of, read_index
+from metamix_zoo.zoo.loading import Source, config_of, create_model
 from metamix_zoo.zoo.model import timm_config
 
 _ARCHITECTURES = (ARCHITECTURE, "metamix_resnet18")  # in configs of format 4, and of earlier ones
@@ -24,11 +23,11 @@ def _build(
     pretrained: bool,
     *,
     features_only: bool = False,
-    pretrained_model_args: Document | None = None,  # timm's copy of config.json's model_args
+    pretrained_model_args: object = None,  # timm's copy of config.json's model_args
     **options: Any,
 ) -> nn.Module:
     stages = options.pop("out_indices", None) if features_only else None
-    as_they_are = {"in_chans": 3} | read_config(source)["model_args"]
+    as_they_are = {"in_chans": 3} | config_of(source)["model_args"]
     options = {k: v for k, v in options.items() if v is not None and v != as_they_are.get(k)}
     model = create_model(source, pretrained=pretrained, **options)
     return (_feature_network(model, stages) if features_only else model).train(not pretrained)
@@ -68,7 +67,7 @@ def _register(name: str) -> None:
     register_model(entry_point)
 
 
-def _listing(name: str, entry: Document) -> tuple[str, Document]:
+def _listing(name: str, entry: IndexEntry) -> tuple[str, dict[str, Any]]:
     """A model as timm lists it; a star marks the tag that a bare name stands for."""
     home = home_of(name)
     place = {"file": str(home / WEIGHTS)} if isinstance(home, Path) else {"hf_hub_id": str(home)}

@@ -1,17 +1,18 @@
 """Tables of short runs on held-out images, whose rows are compared seed by seed."""
 
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 from string import ascii_lowercase
 
+from metamix_zoo.documents import Results, Scenario, Score, read_results
 from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.scoring import SCENARIOS
-from metamix_zoo.files import Document, read_document
 from metamix_zoo.markdown import table
 from metamix_zoo.report.grouping import Estimate
 from metamix_zoo.zoo.checkpoint import RESULTS
 
-Runs = dict[int, Document]  # results by seed
+Runs = dict[int, Results]  # results by seed
 
 
 def ablation_tables(checkout: Path) -> dict[str, str]:
@@ -29,7 +30,8 @@ def _table(folder: Path) -> str:
             letters[name],
             row["about"],
             str(len(runs[name])),
-            *(_pooled([run[key] for run in runs[name].values()]) for key in ("clean", "robust")),
+            _pooled([run["clean"] for run in runs[name].values()]),
+            _pooled([_robust(run) for run in runs[name].values()]),
             "<br>".join(
                 f"{_gain(runs[name], runs[control])} over {letters[control]}"
                 for control in row.get("controls", [])
@@ -41,13 +43,19 @@ def _table(folder: Path) -> str:
 
 
 def _runs(folder: Path, name: str) -> Runs:
-    results = [read_document(path) for path in sorted(folder.glob(f"{name}-seed*.json"))]
+    results = [read_results(path) for path in sorted(folder.glob(f"{name}-seed*.json"))]
     if len(results) < 2 or any(each["data"]["split"] != "validation" for each in results):
         raise ZooError(f"{folder} needs {name}-seedN.json on held-out images for two or more seeds")
     return {each["model"]["recipe"]["train"]["seed"]: each for each in results}
 
 
-def _pooled(scores: list[Document], mean: str = "{:.2f}") -> str:
+def _robust(results: Results) -> Score:
+    if results["robust"] is None:
+        raise ZooError("every run of the ablation must be scored under corruptions")
+    return results["robust"]
+
+
+def _pooled(scores: Sequence[Score | dict[Scenario, float]], mean: str = "{:.2f}") -> str:
     return " / ".join(Estimate.of([each[s] for each in scores]).text(mean) for s in SCENARIOS)
 
 
@@ -55,7 +63,6 @@ def _gain(runs: Runs, controls: Runs) -> str:
     if runs.keys() != controls.keys():
         raise ZooError("a row of the ablation and its control need the same seeds")
     gains = [
-        {s: runs[seed]["robust"][s] - controls[seed]["robust"][s] for s in SCENARIOS}
-        for seed in runs
+        {s: _robust(runs[seed])[s] - _robust(controls[seed])[s] for s in SCENARIOS} for seed in runs
     ]
     return _pooled(gains, "{:+.2f}")

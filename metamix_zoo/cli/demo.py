@@ -27,11 +27,9 @@ def demo(
     from metamix_zoo.report.write import write_report
     from metamix_zoo.zoo.checkpoint import RESULTS
 
-    columns = {
-        f"{kind}\n{title}": (kind, scenario)
-        for kind in ("clean", "robust")
-        for scenario, title in SCENARIO_TITLES.items()
-    }
+    columns = [
+        f"{kind}\n{title}" for kind in ("clean", "robust") for title in SCENARIO_TITLES.values()
+    ]
     table = figures_table("", *columns, title="Accuracy in % on synthetic shapes")
     overrides = parse_overrides(assignments or [])
     for label, recipe in _RECIPES.items():
@@ -42,8 +40,8 @@ def demo(
         path = run.folder / RESULTS / file_name(results)
         check_output(path, is_results_file, overwrite)
         write_results(path, results)
-        scores = {"clean": results["clean"], "robust": results["robust"] or {}}
-        table.add_row(label, *(percent(scores[kind][key]) for kind, key in columns.values()))
+        scores = filter(None, (results["clean"], results["robust"]))
+        table.add_row(label, *(percent(score[s]) for score in scores for s in SCENARIO_TITLES))
     report = write_report(
         [out / recipe for recipe in _RECIPES.values()], out / "report", overwrite=overwrite
     )

@@ -4,7 +4,7 @@ import sys
 from contextlib import redirect_stdout, suppress
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -18,14 +18,11 @@ from metamix_zoo.cli.options import (
     Quiet,
     Severities,
 )
+from metamix_zoo.documents import Setup, read_results
 from metamix_zoo.errors import ZooError
-from metamix_zoo.files import read_document
 from metamix_zoo.outputs import check_output, is_standard_output
 from metamix_zoo.text import printable
 from metamix_zoo.zoo.index import DEFAULT_MODEL, full_name
-
-if TYPE_CHECKING:
-    from metamix_zoo.evaluation.results import Setup
 
 
 def evaluate(
@@ -86,7 +83,7 @@ def evaluate(
 
     json = json and json.expanduser()
 
-    def check_destination(setup: "Setup") -> None:
+    def check_destination(setup: Setup) -> None:
         default = _default_path(model, setup)
         check_output(json or default, lambda path: _may_replace(path, default), overwrite)
 
@@ -132,7 +129,7 @@ def _numbers(text: str | None, option: str) -> float | list[float] | None:
     return numbers[0] if len(numbers) == 1 else numbers
 
 
-def _default_path(model: str, setup: "Setup") -> Path:
+def _default_path(model: str, setup: Setup) -> Path:
     from metamix_zoo.evaluation.results import file_name, file_stem
     from metamix_zoo.zoo.checkpoint import RESULTS
 
@@ -152,6 +149,6 @@ def _may_replace(path: Path, default: Path) -> bool:
     path = path.resolve()
     if path != default.resolve() and (path.parent.parent / WEIGHTS).is_file():
         with suppress(ZooError, KeyError):
-            if file_name(read_document(path)) == path.name:
+            if file_name(read_results(path)) == path.name:
                 return False
     return is_results_file(path)

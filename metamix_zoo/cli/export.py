@@ -8,6 +8,7 @@ from typer import Option
 
 import metamix_zoo
 from metamix_zoo.cli.options import ModelName, Overwrite
+from metamix_zoo.documents import step_count
 from metamix_zoo.errors import ZooError, unknown
 from metamix_zoo.text import printable
 from metamix_zoo.zoo.index import DEFAULT_MODEL
@@ -31,11 +32,14 @@ def export(
     if format != "onnx":
         raise unknown("format", format, ["onnx"])
     shape = None if size is None else _height_and_width(size)
-    from metamix_zoo.evaluation.results import file_stem, unfinished
+    from metamix_zoo.documents import unfinished
+    from metamix_zoo.evaluation.results import file_stem
     from metamix_zoo.publish.exporting import export_onnx
 
     loaded = metamix_zoo.create_model(model)
-    stem = file_stem({**loaded.header, "name": loaded.name})
+    stem = file_stem(
+        {"name": loaded.name, "sha256": loaded.header["sha256"], **step_count(loaded.header)}
+    )
     path = out or Path(f"{stem}-{shape[0]}x{shape[1]}.onnx" if shape else f"{stem}.onnx")
     export_onnx(loaded, path.expanduser(), shape, overwrite=overwrite)
     print(f"Wrote {printable(str(path))}; onnxruntime gives the same logits as torch")

@@ -14,6 +14,7 @@ from typer import Argument, Exit, Option
 
 import metamix_zoo
 from metamix_zoo.cli.options import Device, ModelName, Overwrite
+from metamix_zoo.documents import step_count
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import FORMAT_VERSION
 from metamix_zoo.outputs import check_output, is_standard_output, open_output, starts_with
@@ -44,8 +45,8 @@ def predict(
     device: Device = "auto",
 ) -> None:
     """Name the classes of images, with probabilities."""
+    from metamix_zoo.documents import unfinished
     from metamix_zoo.evaluation.prediction import UnfinishedWarning
-    from metamix_zoo.evaluation.results import unfinished
 
     json_file, csv_file = (file and file.expanduser() for file in (json_file, csv_file))
     if json_file and csv_file and _destination(json_file) == _destination(csv_file):
@@ -72,7 +73,8 @@ def predict(
             start = {
                 "format_version": FORMAT_VERSION,
                 "model": loaded.name,
-                **{key: loaded.header[key] for key in ("sha256", "steps", "total_steps")},
+                "sha256": loaded.header["sha256"],
+                **step_count(loaded.header),
                 "finished": not progress,
                 "task": task,
             }

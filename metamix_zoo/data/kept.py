@@ -9,9 +9,10 @@ import torch
 
 from metamix_zoo.data.cache import map_pixels, scratch_images, write_pixels
 from metamix_zoo.data.split import DIGEST, Split
-from metamix_zoo.data.trained import RECORD, Trained
+from metamix_zoo.data.trained import Trained
+from metamix_zoo.documents import Config, TrainingData
 from metamix_zoo.errors import ZooError
-from metamix_zoo.files import Document, read_document, write_document
+from metamix_zoo.files import read_document, write_document
 
 KEPT = "test_images"
 _PIXELS, _INDEX = "pixels.uint8", "index.json"
@@ -35,7 +36,7 @@ def has_kept_data(run: Path) -> bool:
     return (run / KEPT / _INDEX).is_file()
 
 
-def read_kept_data(run: Path, data_config: Document) -> KeptData:
+def read_kept_data(run: Path, data_config: TrainingData) -> KeptData:
     index, path = read_document(run / KEPT / _INDEX), run / KEPT / _PIXELS
     if path.stat().st_size == np.prod(index["shape"]):
         test = Split(map_pixels(path, tuple(index["shape"])), torch.tensor(index["labels"]))
@@ -45,10 +46,10 @@ def read_kept_data(run: Path, data_config: Document) -> KeptData:
     raise ZooError(f"{run / KEPT} is damaged, or belongs to another run; copy it again")
 
 
-def read_trained(config: Document, kept: KeptData | None) -> Trained | None:
+def read_trained(config: Config, kept: KeptData | None) -> Trained | None:
     """None for a model of formats 1 to 3 that comes without its run folder."""
-    if RECORD in config:
-        return Trained.from_record(config[RECORD], config["label_names"])
+    if "trained_images" in config:
+        return Trained.from_record(config["trained_images"], config["label_names"])
     if kept and kept.old_digests is not None:
         return Trained(old_digests=kept.old_digests, old_classes=config["num_classes"])
     return None

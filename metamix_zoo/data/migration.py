@@ -10,15 +10,14 @@ from metamix_zoo.data.kept import has_kept_data, read_kept_data
 from metamix_zoo.data.layout import Layout
 from metamix_zoo.data.own import TEST_SHARE, with_layout
 from metamix_zoo.data.split import Dataset, everything, hold_out
-from metamix_zoo.data.trained import RECORD
 from metamix_zoo.data.tree import Folder, scan
-from metamix_zoo.files import Document, read_document
+from metamix_zoo.documents import Config, read_config
 from metamix_zoo.recipe.schema import OWN_DATA
 
 _ADDED_SINCE = (".hif", ".jp2", ".mpo", ".pbm", ".pnm")
 
 
-def old_dataset(config: Document, folder: Path | str | None) -> Dataset | None:
+def old_dataset(config: Config, folder: Path | str | None) -> Dataset | None:
     """What an old model trained on, if it is one and `folder` has exactly those images."""
     dataset = _read_as_before(config, folder)
     return dataset if dataset and _is_trained_on(dataset, config) else None
@@ -28,7 +27,7 @@ def old_run_dataset(run: Path, folder: Path | str | None) -> Dataset | None:
     """The data to resume with, if `run` is an old run or extension that began on `folder`."""
     if not has_kept_data(run):
         return None
-    config = read_document(run / "config.json")
+    config = read_config(run / "config.json")
     if (dataset := _read_as_before(config, folder)) is None:
         return None
     kept = read_kept_data(run, config["data"])
@@ -37,13 +36,13 @@ def old_run_dataset(run: Path, folder: Path | str | None) -> Dataset | None:
     return dataset if _is_trained_on(dataset, config) else None
 
 
-def _is_trained_on(dataset: Dataset, config: Document) -> bool:
+def _is_trained_on(dataset: Dataset, config: Config) -> bool:
     return dataset.train.fingerprint == config["data"]["train_fingerprint"]
 
 
-def _read_as_before(config: Document, path: Path | str | None) -> Dataset | None:
+def _read_as_before(config: Config, path: Path | str | None) -> Dataset | None:
     path = path or os.environ.get("METAMIX_ZOO_DATA")
-    if RECORD in config or config["data"]["name"] != OWN_DATA or not path:
+    if "trained_images" in config or config["data"]["name"] != OWN_DATA or not path:
         return None
     if not (path := Path(path).expanduser()).is_dir():
         return None

@@ -1,14 +1,14 @@
 """Labelled images in memory or memory-mapped, with an order that does not depend on their files."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from metamix_zoo.files import Document
+from metamix_zoo.documents import ImageHashes
 
 IDENTITY, DIGEST = "S8", "S16"
 
@@ -82,7 +82,7 @@ class Dataset:
     train: Split
     test: Split
     notes: tuple[str, ...] = ()  # lines to show before training: what was found and left out
-    record: Document = field(default_factory=dict)  # entries for a run's config.json
+    trained_images: ImageHashes | None = None  # for the config of a run on a user's folder
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from metamix_zoo.data.split import DIGEST, IDENTITY, Split, with_label
-from metamix_zoo.files import Document
+from metamix_zoo.documents import ImageHashes
 
-RECORD = "trained_images"  # its key in config.json
 NOT_FOUND, NO_CLASS = -1, -2
 
 
@@ -28,7 +27,7 @@ class Trained:
         return cls(train.identities, train.row_labels)
 
     @classmethod
-    def from_record(cls, record: Document, classes: Sequence[str]) -> "Trained":
+    def from_record(cls, record: ImageHashes, classes: Sequence[str]) -> "Trained":
         ids = {name: label for label, name in enumerate(classes)}
         groups = [_decoded(text, IDENTITY) for text in record["classes"].values()]
         labels = [ids.get(name, NO_CLASS) for name in record["classes"]]
@@ -39,13 +38,15 @@ class Trained:
             record.get("old_classes", 0),
         )
 
-    def record(self, classes: Sequence[str]) -> Document:
+    def record(self, classes: Sequence[str]) -> ImageHashes:
         """Images of a class that the model no longer has are under the name ""."""
         names = dict(enumerate(classes)) | {NO_CLASS: ""}
         present = np.unique(self.labels).tolist()
         by_class = {names[c]: _encoded(self.identities[self.labels == c]) for c in present}
-        old = {"old_digests": _encoded(self.old_digests), "old_classes": self.old_classes}
-        return {RECORD: {"classes": by_class} | (old if self.old_classes else {})}
+        if not self.old_classes:
+            return {"classes": by_class}
+        old = _encoded(self.old_digests)
+        return {"classes": by_class, "old_digests": old, "old_classes": self.old_classes}
 
     def take(
         self, images: Split, stored: Callable[[], Split] | None = None

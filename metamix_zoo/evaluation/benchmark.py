@@ -11,9 +11,9 @@ from metamix_zoo.corruptions.generate import corrupt
 from metamix_zoo.data.split import Selection
 from metamix_zoo.data.tasks import TaskMap, classes_in
 from metamix_zoo.devices import exact_float32
+from metamix_zoo.documents import Score
 from metamix_zoo.evaluation.released import ReleasedArrays
 from metamix_zoo.evaluation.scoring import Batches, Classify, Tally, batches, tally
-from metamix_zoo.files import Document
 
 Setting = tuple[str, int]  # a corruption and a severity
 
@@ -33,7 +33,7 @@ class Benchmark:
         tasks: TaskMap,
         setting: Setting | None = None,
         classes: list[int] | None = None,
-    ) -> Document:
+    ) -> Score:
         return self.tally(classify, tasks, setting, classes).scores()
 
     def tally(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from metamix_zoo.evaluation.results import ClassScores, Mistake
+from metamix_zoo.documents import ClassScores, Mistake
 from metamix_zoo.evaluation.scoring import Tally, accuracy_by, mean_of_known
 
 _MISTAKES = 24

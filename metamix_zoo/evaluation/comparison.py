@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import product
 from math import ceil
+from typing import TypedDict
 
 import torch
 from rich.table import Table
@@ -15,17 +16,32 @@ from metamix_zoo.data.split import Selection
 from metamix_zoo.devices import exact_float32
 from metamix_zoo.evaluation.scoring import Batches, Tally, batches
 from metamix_zoo.evaluation.tables import figures_table, percent
-from metamix_zoo.files import Document
 from metamix_zoo.models.inference import InferenceNetwork
 from metamix_zoo.zoo.model import ZooModel
 
 _SETTINGS = list(product(TEST, SEVERITIES))
 _CORRUPTED_IMAGES = 3000
 _BATCH = 256
-_COLUMNS = list(product(("clean", "corrupted"), ("before", "after")))
+_MOMENTS = ("before", "after")
 
 
-def compare(before: ZooModel, after: ZooModel, test: Selection, device: torch.device) -> Document:
+class GroupScores(TypedDict):
+    images: int
+    clean: dict[str, float]  # "before" and "after"
+    corrupted: dict[str, float]
+
+
+class Comparison(TypedDict):
+    """extension.json."""
+
+    before: str  # the weights' sha256
+    after: str
+    corruptions: dict[str, str]
+    old_classes: GroupScores | None
+    new_classes: GroupScores | None
+
+
+def compare(before: ZooModel, after: ZooModel, test: Selection, device: torch.device) -> Comparison:
     """Class-IL accuracy in percent, as `evaluate` gives it. A group without test images is None."""
     networks = {
         "before": InferenceNetwork(before, device),
@@ -44,7 +60,7 @@ def compare(before: ZooModel, after: ZooModel, test: Selection, device: torch.de
                 tallies[moment].add(F.pad(logits, (0, unmet), value=-torch.inf), labels)
         return {moment: answers.scores()["class_il"] for moment, answers in tallies.items()}
 
-    def scores(images: Selection) -> Document | None:
+    def scores(images: Selection) -> GroupScores | None:
         if not len(images):
             return None
         return {
@@ -62,12 +78,16 @@ def compare(before: ZooModel, after: ZooModel, test: Selection, device: torch.de
     }
 
 
-def comparison_table(comparison: Document) -> Table:
-    titles = (f"{kind}\n{moment}" for kind, moment in _COLUMNS)
+def comparison_table(comparison: Comparison) -> Table:
+    titles = (f"{kind}\n{moment}" for kind, moment in product(("clean", "corrupted"), _MOMENTS))
     table = figures_table("", "images", *titles, title="Class-IL accuracy in %")
     for group in ("old_classes", "new_classes"):
         if scores := comparison[group]:
-            cells = (percent(scores[kind][moment]) for kind, moment in _COLUMNS)
+            cells = (
+                percent(kind[m])
+                for kind in (scores["clean"], scores["corrupted"])
+                for m in _MOMENTS
+            )
             table.add_row(group.replace("_", " "), f"{scores['images']:,}", *cells)
     return table
 

@@ -16,6 +16,16 @@ from metamix_zoo.data.kept import has_kept_data
 from metamix_zoo.data.split import Dataset, Selection, everything, hold_out
 from metamix_zoo.data.tasks import TaskMap, build_task_map, classes_in
 from metamix_zoo.devices import describe_hardware, pick_device
+from metamix_zoo.documents import (
+    CorruptionScore,
+    ModelInfo,
+    Results,
+    Score,
+    Setup,
+    TrainingInfo,
+    read_history,
+    step_count,
+)
 from metamix_zoo.errors import ZooError, unknown
 from metamix_zoo.evaluation.benchmark import Benchmark
 from metamix_zoo.evaluation.classes import class_scores
@@ -29,17 +39,11 @@ from metamix_zoo.evaluation.classifier import (
 from metamix_zoo.evaluation.external import ExternalModel, OnnxModel, as_external, open_model
 from metamix_zoo.evaluation.model_data import scoring_data, training_data
 from metamix_zoo.evaluation.released import ReleasedArrays
-from metamix_zoo.evaluation.results import (
-    Results,
-    Setup,
-    average,
-    is_own_test_score,
-    robust_summary,
-)
+from metamix_zoo.evaluation.results import average, is_own_test_score, robust_summary
 from metamix_zoo.evaluation.scaling import check_input_scaling
 from metamix_zoo.evaluation.scoring import Classify
 from metamix_zoo.evaluation.transfer import kept_models, robust_backward_transfer
-from metamix_zoo.files import FORMAT_VERSION, Document, read_document
+from metamix_zoo.files import FORMAT_VERSION
 from metamix_zoo.models.inference import InferenceNetwork
 from metamix_zoo.progress import Reporter
 from metamix_zoo.recipe.compose import load_recipe
@@ -187,15 +191,15 @@ def evaluate(
 
 def _by_corruption(
     benchmark: Benchmark, classify: Classify, setup: Setup, reporter: Reporter
-) -> dict[str, Document]:
+) -> dict[str, CorruptionScore]:
     names, levels = setup["corruptions"]["names"], setup["corruptions"]["severities"]
-    scores: dict[str, Document] = {name: {} for name in names}
+    scores: dict[str, dict[str, Score]] = {name: {} for name in names}
     with reporter.bar(len(names) * len(levels)) as bar:
         for done, (name, level) in enumerate(product(names, levels)):
             bar.update(done, f"{name} {level}")
             scores[name][str(level)] = benchmark.score(classify, setup["tasks"], (name, level))
     return {
-        name: average([*by_severity.values()]) | {"by_severity": by_severity}
+        name: {**average([*by_severity.values()]), "by_severity": by_severity}
         for name, by_severity in scores.items()
     }
 
@@ -249,13 +253,16 @@ def _plain(value: Any) -> Any:
     )
 
 
-def _describe(model: ZooModel) -> Document:
+def _describe(model: ZooModel) -> ModelInfo:
     return {
         "name": model.name,
-        **{key: model.header[key] for key in ("sha256", "steps", "total_steps")},
+        "sha256": model.header["sha256"],
+        **step_count(model.header),
         "recipe": model.config["recipe"],
         "trained_on": model.config["data"],
-        "extends": (parent := model.config.get("extends")) and {"sha256": parent["sha256"]},
+        "extends": {"sha256": parent["sha256"]}
+        if (parent := model.config.get("extends"))
+        else None,
     }
 
 
@@ -268,11 +275,16 @@ def _kept_rows(model: ZooModel | None, setup: Setup) -> Tensor | None:
     return images.of_classes(classes_in(setup["tasks"])).rows
 
 
-def _training_summary(model: ZooModel) -> Document | None:
+def _training_summary(model: ZooModel) -> TrainingInfo | None:
     """What the run measured while it trained, if that is of these very weights."""
     if model.folder is None or not (model.folder / HISTORY).is_file():
         return None
-    history = read_document(model.folder / HISTORY)
+    history = read_history(model.folder / HISTORY)
     if history["steps"] != model.header["steps"]:
         return None
-    return {key: history[key] for key in ("scored_on", "metrics", "seconds", "hardware")}
+    return {
+        "scored_on": history["scored_on"],
+        "metrics": history["metrics"],
+        "seconds": history["seconds"],
+        "hardware": history["hardware"],
+    }

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from metamix_zoo.data.tasks import TaskMap, classes_in
+from metamix_zoo.documents import Header, ModelInfo, StepCount
 from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.classifier import ExternalClassifier, Model, PerChannel, blaming, placed
 from metamix_zoo.evaluation.results import short_digest
@@ -50,7 +51,7 @@ class ExternalModel:
     dataset: str | None = None
     image_size: int | None = None
     tasks: list[list[str]] | None = None
-    progress: Document = field(default_factory=dict)  # steps and total_steps
+    progress: StepCount = field(default_factory=lambda: StepCount())
 
     def classifier(
         self,
@@ -75,7 +76,7 @@ class ExternalModel:
             columns=self._columns(classes),
         )
 
-    def describe(self, classifier: ExternalClassifier, probe: Tensor) -> Document:
+    def describe(self, classifier: ExternalClassifier, probe: Tensor) -> ModelInfo:
         """The `id` is of the logits of `probe`, so it tells weights and preprocessing apart."""
         return {
             "name": self.name,
@@ -217,8 +218,10 @@ def _onnx_model(path: Path) -> ExternalModel:
     )
 
 
-def _progress(header: Document) -> Document:
-    return {key: int(header[key]) for key in ("steps", "total_steps") if key in header}
+def _progress(header: Header | dict[str, str]) -> StepCount:
+    if "steps" not in header or "total_steps" not in header:
+        return {}
+    return {"steps": int(header["steps"]), "total_steps": int(header["total_steps"])}
 
 
 def _imported_model(module: str, attribute: str) -> ZooModel | ExternalModel:

@@ -1,15 +1,10 @@
-"""Continual-learning metrics from an accuracy matrix.
+"""Continual-learning metrics from an accuracy matrix. What is undefined is None."""
 
-Row i holds the accuracy on tasks 0..i after learning task i. What is undefined is None.
-"""
-
-from metamix_zoo.evaluation.scoring import mean_of_known
-from metamix_zoo.files import Document
-
-Matrix = list[list[float | None]]
+from metamix_zoo.documents import Matrix, Metrics
+from metamix_zoo.evaluation.scoring import known, mean_of_known
 
 
-def summarise(matrix: Matrix) -> Document:
+def summarise(matrix: Matrix) -> Metrics:
     return {
         "average_accuracy": mean_of_known(matrix[-1]) if matrix else None,
         "backward_transfer": backward_transfer(matrix),
@@ -29,5 +24,4 @@ def forgetting(matrix: Matrix) -> float | None:
 
 def _histories(matrix: Matrix) -> list[list[float]]:
     columns = ([row[task] for row in matrix[task:]] for task in range(len(matrix) - 1))
-    known = ([value for value in column if value is not None] for column in columns)
-    return [history for history in known if len(history) > 1]
+    return [history for history in map(known, columns) if len(history) > 1]

@@ -13,8 +13,8 @@ import torch
 from metamix_zoo.data.images import read_image
 from metamix_zoo.data.tree import image_files
 from metamix_zoo.devices import exact_float32, pick_device
+from metamix_zoo.documents import unfinished
 from metamix_zoo.errors import ZooError
-from metamix_zoo.evaluation.results import unfinished
 from metamix_zoo.models.inference import InferenceNetwork
 from metamix_zoo.zoo.loading import create_model
 from metamix_zoo.zoo.model import ZooModel

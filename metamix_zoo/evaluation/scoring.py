@@ -8,10 +8,10 @@ from torch import Tensor
 
 from metamix_zoo.data.split import Selection
 from metamix_zoo.data.tasks import TaskMap, classes_in
+from metamix_zoo.documents import ByTask, Scenario, Score
 from metamix_zoo.errors import ZooError
-from metamix_zoo.files import Document
 
-SCENARIOS = ("class_il", "task_il")
+SCENARIOS: tuple[Scenario, ...] = ("class_il", "task_il")
 Classify = Callable[[Tensor], Tensor]  # uint8 images to logits
 Batches = Iterable[tuple[Tensor, Tensor]]  # uint8 images and their labels
 
@@ -57,15 +57,18 @@ class Tally:
             raise ZooError("the model returned logits that are not finite")
         return labels.long(), class_il.long(), task_il.long(), confidence.double()
 
-    def scores(self) -> Document:
+    def scores(self) -> Score:
         """Accuracy in percent on each task, its mean over the tasks, and the calibration error."""
         labels, class_il, task_il, confidence = self.answers()
         task = self._task_of.cpu()[labels]
-        by_task: Document = {"images": task.bincount(minlength=self._task_count).tolist()}
-        for scenario, choices in zip(SCENARIOS, (class_il, task_il), strict=True):
-            by_task[scenario] = accuracy_by(task, choices == labels, self._task_count)
+        by_task: ByTask = {
+            "images": task.bincount(minlength=self._task_count).tolist(),
+            "class_il": accuracy_by(task, class_il == labels, self._task_count),
+            "task_il": accuracy_by(task, task_il == labels, self._task_count),
+        }
         return {
-            **{scenario: mean_of_known(by_task[scenario]) for scenario in SCENARIOS},
+            "class_il": fmean(known(by_task["class_il"])),
+            "task_il": fmean(known(by_task["task_il"])),
             "calibration_error": calibration_error(confidence, (class_il == labels).double()),
             "by_task": by_task,
         }
@@ -79,8 +82,12 @@ def tally(classify: Classify, data: Batches, tasks: TaskMap) -> Tally:
     return answers
 
 
-def score(classify: Classify, data: Batches, tasks: TaskMap) -> Document:
+def score(classify: Classify, data: Batches, tasks: TaskMap) -> Score:
     return tally(classify, data, tasks).scores()
+
+
+def without_images(tasks: int) -> ByTask:
+    return {"images": [0] * tasks, "class_il": [None] * tasks, "task_il": [None] * tasks}
 
 
 def accuracy_by(group: Tensor, hits: Tensor, groups: int) -> list[float | None]:
@@ -95,6 +102,9 @@ def calibration_error(confidence: Tensor, hits: Tensor) -> float:
     return 100 * float(bins.bincount(confidence - hits).abs().sum()) / len(hits)
 
 
+def known(values: Iterable[float | None]) -> list[float]:
+    return [value for value in values if value is not None]
+
+
 def mean_of_known(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return fmean(known) if known else None
+    return fmean(present) if (present := known(values)) else None

@@ -1,20 +1,20 @@
 """Scores as tables for the terminal."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from metamix_zoo.evaluation.results import ClassScores, Results, is_of_other_images, unfinished
+from metamix_zoo.documents import ClassScores, History, Results, Scenario, Score, unfinished
+from metamix_zoo.evaluation.results import is_of_other_images
 from metamix_zoo.evaluation.scoring import mean_of_known
-from metamix_zoo.files import Document
 from metamix_zoo.recipe.comparability import caveats
 from metamix_zoo.recipe.schema import Recipe
 from metamix_zoo.text import printable
 
-SCENARIO_TITLES = {"class_il": "Class-IL", "task_il": "Task-IL"}
+SCENARIO_TITLES: dict[Scenario, str] = {"class_il": "Class-IL", "task_il": "Task-IL"}
 _MOST_TASK_COLUMNS, _MOST_CLASSES, _MOST_PAIRS = 10, 10, 5
 
 
@@ -30,7 +30,7 @@ def figures_table(first_column: str, *columns: str, title: str | None = None) ->
     return table
 
 
-def matrix_table(history: Document) -> Table:
+def matrix_table(history: History) -> Table:
     """The Class-IL accuracy matrix, with the mean of each row in both scenarios."""
     class_il, task_il = (history["accuracy_matrix"][scenario] for scenario in SCENARIO_TITLES)
     shown = min(len(class_il), _MOST_TASK_COLUMNS)
@@ -50,7 +50,9 @@ def matrix_table(history: Document) -> Table:
 def results_table(results: Results) -> Table:
     table = figures_table("", *SCENARIO_TITLES.values())
 
-    def add(label: str, scores: Document, last_of_section: bool = False) -> None:
+    def add(
+        label: str, scores: Score | Mapping[Scenario, float | None], last_of_section: bool = False
+    ) -> None:
         cells = (percent(scores[scenario]) for scenario in SCENARIO_TITLES)
         table.add_row(label, *cells, end_section=last_of_section)
 

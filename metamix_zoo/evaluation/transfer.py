@@ -5,12 +5,12 @@ from pathlib import Path
 
 import torch
 
+from metamix_zoo.documents import Scenario, Score
 from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.benchmark import Benchmark, Setting
 from metamix_zoo.evaluation.metrics import backward_transfer
 from metamix_zoo.evaluation.results import average
-from metamix_zoo.evaluation.scoring import SCENARIOS
-from metamix_zoo.files import Document
+from metamix_zoo.evaluation.scoring import SCENARIOS, without_images
 from metamix_zoo.models.inference import InferenceNetwork
 from metamix_zoo.zoo.checkpoint import WEIGHTS, load_model, task_folder
 from metamix_zoo.zoo.model import ZooModel
@@ -29,11 +29,11 @@ def kept_models(model: ZooModel | None) -> list[Path]:
 
 def robust_backward_transfer(
     kept: Sequence[Path],
-    final: Document,
+    final: Score,
     benchmark: Benchmark,
     settings: Sequence[Setting],
     precision: torch.dtype,
-) -> Document:
+) -> dict[Scenario, float | None]:
     """Each task is scored once more, by the model that had just learned it."""
     rows = []
     for folder in kept:
@@ -43,7 +43,7 @@ def robust_backward_transfer(
             scores = [benchmark.score(classify, tasks, setting, tasks[-1]) for setting in settings]
             rows.append(average(scores)["by_task"])
         else:
-            rows.append({scenario: [None] * len(tasks) for scenario in SCENARIOS})
+            rows.append(without_images(len(tasks)))
     return {
         scenario: backward_transfer([row[scenario] for row in (*rows, final["by_task"])])
         for scenario in SCENARIOS

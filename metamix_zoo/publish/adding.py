@@ -3,6 +3,7 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from metamix_zoo.documents import step_count
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import write_bytes
 from metamix_zoo.publish.release import collect
@@ -11,7 +12,7 @@ from metamix_zoo.recipe.schema import OWN_DATA
 from metamix_zoo.zoo import index
 from metamix_zoo.zoo.checkpoint import HISTORY, load_model, save_model
 from metamix_zoo.zoo.hub import HubId
-from metamix_zoo.zoo.index import bundled_folder, read_index, replacing_index
+from metamix_zoo.zoo.index import IndexEntry, bundled_folder, read_index, replacing_index
 from metamix_zoo.zoo.loading import create_model, locate
 from metamix_zoo.zoo.model import ZooModel
 from metamix_zoo.zoo.verifying import check_probe
@@ -43,17 +44,17 @@ def add_model(source: str, *, replace: bool = False) -> str:
     # Everything is written before anything is moved, so a full disk changes nothing.
     with TemporaryDirectory(dir=target.parent, prefix=".") as scratch:
         staged = Path(scratch, name)
+        entry: IndexEntry = {
+            "sha256": model.header["sha256"],
+            "pretrained_cfg": model.config["pretrained_cfg"],
+        }
         if isinstance(home, HubId):
-            entry = {
-                "repo": home.repo,
-                "revision": model.folder.name,
-                "sha256": model.header["sha256"],
-            }
+            entry = {"repo": home.repo, "revision": model.folder.name, **entry}
         else:
-            entry = {"sha256": _bundle(model, home, staged)}
+            entry["sha256"] = _bundle(model, home, staged)
             if _size(target.parent) - _size(target) > _ROOM:
                 raise ZooError("the wheel has no room for this run; publish it and add its Hub id")
-        models[name] = entry | {"pretrained_cfg": model.config["pretrained_cfg"]}
+        models[name] = entry
         with replacing_index(models):
             if target.exists():
                 target.rename(Path(scratch, "replaced"))
@@ -63,8 +64,7 @@ def add_model(source: str, *, replace: bool = False) -> str:
 
 
 def _bundle(model: ZooModel, run: Path, folder: Path) -> str:
-    progress = {key: model.header[key] for key in ("steps", "total_steps")}
-    save_model(folder, model.config, model, model.parts, progress, bits=8)
+    save_model(folder, model.config, model, model.parts, step_count(model.header), bits=8)
     write_bytes(folder / HISTORY, (run / HISTORY).read_bytes())
     return load_model(folder).header["sha256"]
 

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from metamix_zoo.documents import unfinished
 from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.external import ONNX_INPUT
-from metamix_zoo.evaluation.results import unfinished
 from metamix_zoo.files import write_bytes
 from metamix_zoo.outputs import check_output
 from metamix_zoo.randomness import Random

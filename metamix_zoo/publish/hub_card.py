@@ -7,9 +7,9 @@ from huggingface_hub import EvalResult, ModelCardData
 
 from metamix_zoo.corruptions.names import select
 from metamix_zoo.data.sources import SOURCES
-from metamix_zoo.evaluation.results import file_name, is_own_test_score, unfinished
+from metamix_zoo.documents import Results, unfinished
+from metamix_zoo.evaluation.results import file_name, is_own_test_score
 from metamix_zoo.evaluation.tables import SCENARIO_TITLES, percent
-from metamix_zoo.files import Document
 from metamix_zoo.markdown import bullets, code_block, plain, table
 from metamix_zoo.publish.release import Release
 from metamix_zoo.recipe.comparability import caveats, changed_settings
@@ -63,14 +63,14 @@ def _metadata(release: Release, repo: str) -> ModelCardData:
             dataset_config=file_name(results).removesuffix(".json"),
             metric_type="accuracy",
             metric_name=f"{kind} {title} accuracy on {_images(results)}. {notes}",
-            metric_value=round(float(results[kind][scenario]), 2),
+            metric_value=round(float(score[scenario]), 2),
         )
         for results in release.results.values()
         # Leaderboards read this without the card's warnings.
         if not is_paused and not _is_other_test(results)
-        for kind in ("clean", "robust")
+        for kind, score in (("clean", results["clean"]), ("robust", results["robust"]))
+        if score
         for scenario, title in SCENARIO_TITLES.items()
-        if results[kind]
     ]
     return ModelCardData(
         model_name=repo.partition("/")[2],
@@ -96,8 +96,8 @@ def _results(release: Release) -> str:
             _images(results),
             _corruptions(results),
             *(
-                " / ".join(percent(results[kind] and results[kind][s]) for s in SCENARIO_TITLES)
-                for kind in ("clean", "robust")
+                " / ".join(percent(score[s] if score else None) for s in SCENARIO_TITLES)
+                for score in (results["clean"], results["robust"])
             ),
         ]
         for name, results in release.results.items()
@@ -110,18 +110,18 @@ def _results(release: Release) -> str:
     return f"{about} {plain(' '.join(caveats(release.model.recipe)))}\n\n{figures}"
 
 
-def _is_other_test(results: Document) -> bool:
+def _is_other_test(results: Results) -> bool:
     return results["data"]["split"] != "validation" and not is_own_test_score(results)
 
 
-def _images(results: Document) -> str:
+def _images(results: Results) -> str:
     data = results["data"]
     if _is_other_test(results):
         return f"{data['images']:,} images, not the model's own test set and tasks"
     return f"{'a sample of ' * bool(data['limit'])}{data['images']:,} {data['split']} images"
 
 
-def _corruptions(results: Document) -> str:
+def _corruptions(results: Results) -> str:
     if not results["robust"]:
         return "none"
     used = results["corruptions"]
@@ -151,7 +151,7 @@ def _commands(release: Release) -> list[str]:
     return [" ".join(train), *dict.fromkeys(evaluations)]
 
 
-def _eval_command(results: Document) -> str:
+def _eval_command(results: Results) -> str:
     data, used = results["data"], results["corruptions"]
     groups = (g for g in ("all", "validation", "none") if list(select(g)) == used["names"])
     words = [

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
+from metamix_zoo.documents import History, Results, read_history, read_results
 from metamix_zoo.errors import ZooError
-from metamix_zoo.files import Document, read_document
 from metamix_zoo.recipe.flat import flatten
 from metamix_zoo.zoo.checkpoint import CONFIG, HISTORY, RESULTS, WEIGHTS, load_model, part_file
 from metamix_zoo.zoo.model import ZooModel
@@ -15,8 +15,8 @@ from metamix_zoo.zoo.verifying import check_probe
 @dataclass(frozen=True)
 class Release:
     model: ZooModel
-    history: Document
-    results: dict[str, Document]
+    history: History
+    results: dict[str, Results]
     files: dict[str, bytes]
     left_out: list[str]  # files under results/ that are not results of these weights
 
@@ -24,7 +24,7 @@ class Release:
 def collect(run: Path) -> Release:
     model = load_model(run)
     check_probe(model)
-    history = read_document(run / HISTORY)
+    history = read_history(run / HISTORY)
     if history.get("steps") != model.header["steps"]:
         raise ZooError(f"{run / HISTORY} is not of these weights; run the same `train` again")
     candidates = [f"{RESULTS}/{path.name}" for path in sorted((run / RESULTS).glob("*.json"))]
@@ -43,12 +43,12 @@ def belongs_to_weights(name: str) -> bool:
     return name == part_file("mixer") or (name.startswith(f"{RESULTS}/") and name.endswith(".json"))
 
 
-def _results_of(model: ZooModel, path: Path) -> Document | None:
+def _results_of(model: ZooModel, path: Path) -> Results | None:
     try:
-        document = read_document(path)
+        document = read_results(path)
     except ZooError:
         return None
-    matches = flatten(document).get("model.sha256") == model.header["sha256"]
+    matches = flatten(dict(document)).get("model.sha256") == model.header["sha256"]
     return document if matches and "clean" in document else None
 
 

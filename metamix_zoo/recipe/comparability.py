@@ -1,9 +1,8 @@
 """How a run departs from the recipe of its name, and what its figures may be compared with."""
 
 from metamix_zoo.errors import ZooError
-from metamix_zoo.files import Document
 from metamix_zoo.recipe.compose import load_recipe
-from metamix_zoo.recipe.flat import differences, flatten
+from metamix_zoo.recipe.flat import FlatSettings, differences, flatten
 from metamix_zoo.recipe.schema import Recipe
 
 _PAPER_DATA = ("cifar10", "cifar100")
@@ -30,7 +29,7 @@ _ADVANTAGES = {
 }
 
 
-def changed_settings(recipe: Recipe) -> Document | None:
+def changed_settings(recipe: Recipe) -> FlatSettings | None:
     """Apart from the seed. None if the recipe needs a plug-in that is not loaded."""
     try:
         named = load_recipe(recipe.name, {"train.seed": recipe.train.seed})

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from metamix_zoo.errors import ZooError, unknown
-from metamix_zoo.files import FORMAT_VERSION, Document, check_version
+from metamix_zoo.files import FORMAT_VERSION, check_version
 from metamix_zoo.recipe import registry
-from metamix_zoo.recipe.flat import flatten, nest
+from metamix_zoo.recipe.flat import FlatSettings, flatten, nest
 from metamix_zoo.recipe.migration import settings_of
 from metamix_zoo.recipe.parts import combinations, list_recipes, part
 from metamix_zoo.recipe.schema import DataSettings, ModelSettings, Recipe, TrainSettings
@@ -30,9 +30,9 @@ def load_recipe(source: Recipe | str | Path, overrides: Mapping[str, Any] | None
     return _compose(given | dict(overrides or {}))
 
 
-def parse_overrides(assignments: Iterable[str], seed: int | None = None) -> Document:
+def parse_overrides(assignments: Iterable[str], seed: int | None = None) -> FlatSettings:
     """`key=value` strings as typed after --set, and --seed."""
-    overrides: Document = {} if seed is None else {"train.seed": seed}
+    overrides: FlatSettings = {} if seed is None else {"train.seed": seed}
     for assignment in assignments:
         key, equals, text = (piece.strip() for piece in assignment.partition("="))
         if not equals:
@@ -41,7 +41,7 @@ def parse_overrides(assignments: Iterable[str], seed: int | None = None) -> Docu
     return overrides
 
 
-def _parse_name(name: str) -> Document:
+def _parse_name(name: str) -> FlatSettings:
     """A part's own name may have underscores, so the name is matched, not split."""
     stem, dot, protocol = name.lower().partition(".")
     readings = [each for each in combinations() if "_".join(each) == stem]
@@ -56,7 +56,7 @@ def _parse_name(name: str) -> Document:
     return given | ({"protocol": protocol} if dot else {})
 
 
-def _read_file(path: Path) -> Document:
+def _read_file(path: Path) -> FlatSettings:
     if not path.is_file():
         raise ZooError(f"there is no recipe file {path}")
     if path.stat().st_size > _FILE_LIMIT:
@@ -72,7 +72,7 @@ def _read_file(path: Path) -> Document:
     return settings_of(document)
 
 
-def _choose_parts(given: Document) -> dict[str, str]:
+def _choose_parts(given: FlatSettings) -> dict[str, str]:
     chosen = {}
     for kind in reversed(_KINDS):
         if (key := f"{kind}.name") not in given:
@@ -87,7 +87,7 @@ def _choose_parts(given: Document) -> dict[str, str]:
     return {"protocol": protocol, **chosen}
 
 
-def _compose(given: Document) -> Recipe:
+def _compose(given: FlatSettings) -> Recipe:
     """Each setting's own default, then the data set's file, the protocol's, and what is given.
 
     A file's table [when.NAME] applies to the recipes that have a part of that name.

@@ -2,13 +2,16 @@
 
 import json
 import shlex
+from typing import Any
 
 from metamix_zoo.files import Document
 
+FlatSettings = dict[str, Any]  # such as {"train.lr": 0.1}
 
-def flatten(document: Document) -> Document:
+
+def flatten(document: Document) -> FlatSettings:
     """{"train": {"lr": 1}} as {"train.lr": 1}."""
-    flat: Document = {}
+    flat: FlatSettings = {}
     for key, value in document.items():
         if isinstance(value, dict):
             flat |= {f"{key}.{inner}": item for inner, item in flatten(value).items()}
@@ -17,7 +20,7 @@ def flatten(document: Document) -> Document:
     return flat
 
 
-def nest(settings: Document) -> Document:
+def nest(settings: FlatSettings) -> Document:
     """The inverse of `flatten`, for keys with at most one dot."""
     document: Document = {}
     for key, value in settings.items():
@@ -26,13 +29,13 @@ def nest(settings: Document) -> Document:
     return document
 
 
-def differences(settings: Document, reference: Document) -> Document:
+def differences(settings: FlatSettings, reference: FlatSettings) -> FlatSettings:
     """The settings that are not as in `reference`; None for one that only it has."""
     keys = reference | settings
     return {key: settings.get(key) for key in keys if settings.get(key) != reference.get(key)}
 
 
-def as_options(settings: Document) -> list[str]:
+def as_options(settings: FlatSettings) -> list[str]:
     """--set options, quoted for a shell."""
     changes = settings.items()
     return [f"--set {shlex.quote(f'{k}={_toml(v)}')}" for k, v in changes if v is not None]

@@ -1,12 +1,12 @@
 """Recipes of earlier format versions, in today's terms. Stored files are never rewritten."""
 
 from metamix_zoo.files import Document
-from metamix_zoo.recipe.flat import flatten
+from metamix_zoo.recipe.flat import FlatSettings, flatten
 
 _REPLACING_THE_IMAGES = ("at", "deepaugment", "maxup", "ra")
 
 
-def settings_of(stored: Document) -> Document:
+def settings_of(stored: Document) -> FlatSettings:
     """The flat settings of a recipe that any release stored."""
     settings = flatten(stored)
     version = settings.pop("format_version", None)
@@ -19,14 +19,14 @@ def settings_of(stored: Document) -> Document:
     return settings
 
 
-def _name(settings: Document, key: str) -> str:
+def _name(settings: FlatSettings, key: str) -> str:
     return str(settings.get(key, "")).strip().lower()
 
 
-def _added_in_2(settings: Document) -> Document:
+def _added_in_2(settings: FlatSettings) -> FlatSettings:
     """At the values that change nothing, and only beside what they qualify: a recipe file may
     leave that to the defaults."""
-    added: Document = {}
+    added: FlatSettings = {}
     if "train.lr" in settings:
         added["train.layer_decay"] = 1.0
     learner = _name(settings, "learner.name")
@@ -37,14 +37,14 @@ def _added_in_2(settings: Document) -> Document:
     return added
 
 
-def _added_in_3(settings: Document) -> Document:
+def _added_in_3(settings: FlatSettings) -> FlatSettings:
     """Both change what a learning rate means."""
     added = {"model.keep_pretrained_statistics": False, "train.whiten": False}
     return added if "train.lr" in settings else {}
 
 
-def _added_in_4(settings: Document) -> Document:
-    added: Document = {"train.transformer_lr_factor": 0.05}  # which no ResNet has a use for
+def _added_in_4(settings: FlatSettings) -> FlatSettings:
+    added: FlatSettings = {"train.transformer_lr_factor": 0.05}  # which no ResNet has a use for
     if _name(settings, "learner.name") in ("der", "plus"):
         # With any other augmentation the two kinds of logits are the same ones.
         replaces = _name(settings, "augmentation.name") in _REPLACING_THE_IMAGES
@@ -52,7 +52,7 @@ def _added_in_4(settings: Document) -> Document:
     return added
 
 
-def _with_mixer_rules_named(settings: Document) -> Document:
+def _with_mixer_rules_named(settings: FlatSettings) -> FlatSettings:
     """Up to version 3, `metamix` stood for three rules, each now an augmentation of its own."""
     if _name(settings, "augmentation.name") != "metamix":
         return settings

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar, get_type_hints
 
 from metamix_zoo.errors import ZooError, unknown
 from metamix_zoo.files import Document
+from metamix_zoo.recipe.flat import FlatSettings
 from metamix_zoo.recipe.plugins import load_installed_plugins
 from metamix_zoo.recipe.schema import DataSettings
 
@@ -34,7 +35,7 @@ _OUR_MODULES = {
 class Part(NamedTuple):
     code: Any  # a learner's or an augmentation's class, or a data set's function
     settings: Any  # a dataclass
-    defaults: Document  # of general settings, by dotted key
+    defaults: FlatSettings  # of general settings
 
 
 _PARTS: dict[str, dict[str, Part]] = {kind: {} for kind in _TITLES}

@@ -74,8 +74,10 @@ class Mistake:
 def mistakes(row: Row) -> list[Mistake]:
     """The first seed's most confident ones, if its run is at hand and keeps its test images."""
     result = row.results[0]
-    classes, run = result.document.get("classes") or {}, run_of(result.path)
-    if not classes.get("mistakes") or result.conditions.other_test or not has_kept_data(run):
+    classes, run = result.document.get("classes"), run_of(result.path)
+    if not classes or not classes.get("mistakes"):
+        return []
+    if result.conditions.other_test or not has_kept_data(run):
         return []
     try:
         images = read_kept_data(run, result.document["model"]["trained_on"]).test.images

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby, product
 from string import digits
 
-from metamix_zoo.evaluation.metrics import Matrix, summarise
+from metamix_zoo.documents import Matrix, Scenario
+from metamix_zoo.evaluation.metrics import summarise
 from metamix_zoo.evaluation.results import averaged_names
 from metamix_zoo.evaluation.scoring import mean_of_known
 from metamix_zoo.evaluation.tables import SCENARIO_TITLES
@@ -96,7 +97,7 @@ def row_plots(row: Row) -> Iterator[Plot]:
             yield LinePlot(f"{stem} in training", "step (dotted: a task ends)", stem, curves, ends)
 
 
-def severity_plot(rows: Iterable[Row], scenario: str) -> LinePlot:
+def severity_plot(rows: Iterable[Row], scenario: Scenario) -> LinePlot:
     title, curves = SCENARIO_TITLES[scenario], {r.label: by_severity(r, scenario) for r in rows}
     return LinePlot(
         f"{title} accuracy by severity", "severity (0: clean)", f"{title} accuracy, %", curves
@@ -113,7 +114,7 @@ def by_severity(row: Row, scenario: str) -> Curve:
     return _pooled(points)
 
 
-def over_tasks(row: Row, scenario: str, metric: str) -> Curve:
+def over_tasks(row: Row, scenario: Scenario, metric: str) -> Curve:
     """A metric of the accuracy matrix as it stood after each task."""
     matrices = [history["accuracy_matrix"][scenario] for history in row.histories]
     return _pooled(
@@ -128,7 +129,7 @@ def over_steps(row: Row, logged: str) -> Curve:
     return _pooled(point for log in logs for point in zip(log["step"], log[logged], strict=True))
 
 
-def accuracy_matrix(row: Row, scenario: str) -> Matrix:
+def accuracy_matrix(row: Row, scenario: Scenario) -> Matrix:
     return _mean_matrix(history["accuracy_matrix"][scenario] for history in row.histories)
 
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
 
+from metamix_zoo.documents import History
 from metamix_zoo.evaluation.results import short_digest
-from metamix_zoo.files import Document
 from metamix_zoo.recipe.comparability import changed_settings
-from metamix_zoo.recipe.flat import differences
+from metamix_zoo.recipe.flat import FlatSettings, differences
 from metamix_zoo.report.result import CLEAN, PARENT, ROBUST, Conditions, Result
 
 MOST_IN_A_LABEL = 3  # settings
@@ -33,7 +33,7 @@ class Estimate:
 class Row:
     label: str
     results: list[Result]  # one for each seed
-    settings: Document = field(default_factory=dict)  # those that tell it from the other rows
+    settings: FlatSettings = field(default_factory=dict)  # those that tell it from the other rows
 
     def has(self, scenario: str, column: str) -> bool:
         return all(column in result.scores[scenario] for result in self.results)
@@ -42,14 +42,14 @@ class Row:
         return Estimate.of([result.scores[scenario][column] for result in self.results])
 
     @property
-    def histories(self) -> list[Document]:
+    def histories(self) -> list[History]:
         return [result.history for result in self.results if result.history]
 
 
 @dataclass(frozen=True)
 class Group:
     conditions: Conditions
-    shared_changes: Document  # settings in which every row departs from its recipe
+    shared_changes: FlatSettings  # settings in which every row departs from its recipe
     rows: list[Row]  # the best Class-IL first, and those of unknown training last
 
     @property
@@ -89,11 +89,11 @@ def show_value(value: object) -> str:
     return f"[{short_digest(value)}]" if is_long else text
 
 
-def show_settings(settings: Document) -> str:
+def show_settings(settings: FlatSettings) -> str:
     return ", ".join(f"{key}={show_value(value)}" for key, value in settings.items())
 
 
-def label(result: Result, settings: Document) -> str:
+def label(result: Result, settings: FlatSettings) -> str:
     """The model's name with these settings, each by its last word if no other has the same."""
     endings = Counter(key.rpartition(".")[2] for key in result.settings)
     short = {

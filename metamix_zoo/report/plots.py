@@ -11,7 +11,7 @@ from matplotlib import style
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from metamix_zoo.evaluation.metrics import Matrix
+from metamix_zoo.documents import Matrix
 from metamix_zoo.report.grouping import Estimate
 from metamix_zoo.report.tables import SIGNATURE
 from metamix_zoo.text import printable

@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from metamix_zoo.corruptions.names import IDENTITY, TEST, VALIDATION
-from metamix_zoo.evaluation.results import is_own_test_score, unfinished
+from metamix_zoo.documents import History, Results, Scenario, unfinished
+from metamix_zoo.evaluation.results import is_own_test_score
 from metamix_zoo.evaluation.scoring import SCENARIOS
-from metamix_zoo.files import Document
+from metamix_zoo.recipe.flat import FlatSettings
 from metamix_zoo.recipe.migration import settings_of
 from metamix_zoo.recipe.schema import Recipe
 
@@ -54,12 +55,12 @@ class Result:
     name: str
     recipe: Recipe | None  # None for a model from elsewhere
     seed: int | None
-    settings: Document  # flat, without the seed, and with PARENT if the run extends another
+    settings: FlatSettings  # without the seed, and with PARENT if the run extends another
     conditions: Conditions
     scores: dict[str, dict[str, float]]  # by scenario and column
     by_severity: dict[str, dict[str, list[float]]]  # by scenario and corruption
-    document: Document
-    history: Document | None
+    document: Results
+    history: History | None
 
     @property
     def sha256(self) -> str | None:
@@ -68,15 +69,17 @@ class Result:
     @property
     def machines(self) -> list[str]:
         """What the model was trained on."""
-        hardware = (self.document.get("training") or {}).get("hardware", [])
+        hardware = (
+            training.get("hardware", []) if (training := self.document.get("training")) else []
+        )
         return [f"{h['device']}, {h['precision']}, threads: {h['threads']}" for h in hardware]
 
     @classmethod
     def parse(
         cls,
         path: Path,
-        results: Document,
-        history: Document | None = None,
+        results: Results,
+        history: History | None = None,
         parent: str | None = None,
     ) -> "Result":
         """Raises KeyError, TypeError or ValueError if these are not results."""
@@ -89,20 +92,21 @@ class Result:
             settings[PARENT] = parent[:8]
         if conditions.other_test:
             history = None  # its accuracies are of the model's own test images
-        columns = {CLEAN: results[CLEAN]}
+        columns = {CLEAN: results["clean"]}
         columns |= {name: results["by_corruption"][name] for name in conditions.corruptions}
         if conditions.corruptions:
-            columns[ROBUST] = results[ROBUST]
-        scores = {
+            if results["robust"] is None:
+                raise ValueError("there are corruptions, and no mean over them")
+            columns[ROBUST] = results["robust"]
+        scores: dict[str, dict[str, float]] = {
             scenario: {name: _accuracy(found[scenario]) for name, found in columns.items()}
+            | _optional_scores(results, scenario)
             for scenario in SCENARIOS
         }
-        for scenario, found in scores.items():
-            found |= _optional_scores(results, scenario)
-        by_severity = {
+        by_severity: dict[str, dict[str, list[float]]] = {
             scenario: {
                 name: [
-                    _accuracy(columns[name]["by_severity"][str(level)][scenario])
+                    _accuracy(results["by_corruption"][name]["by_severity"][str(level)][scenario])
                     for level in conditions.severities
                 ]
                 for name in conditions.corruptions
@@ -121,8 +125,9 @@ def _accuracy(value: float) -> float:
     return value
 
 
-def _optional_scores(results: Document, scenario: str) -> dict[str, float]:
-    scores = {TRANSFER: (results[ROBUST] or {}).get(TRANSFER, {}).get(scenario)}
+def _optional_scores(results: Results, scenario: Scenario) -> dict[str, float]:
+    robust = results["robust"]
+    scores = {TRANSFER: robust.get("backward_transfer", {}).get(scenario) if robust else None}
     if training := results.get("training"):
         scores[MINUTES] = training["seconds"] / 60
     classes = results.get("classes")
@@ -131,7 +136,7 @@ def _optional_scores(results: Document, scenario: str) -> dict[str, float]:
     return {column: float(value) for column, value in scores.items() if value is not None}
 
 
-def _conditions(results: Document, settings: Document) -> Conditions:
+def _conditions(results: Results, settings: FlatSettings) -> Conditions:
     model, data, corruptions = results["model"], results["data"], results["corruptions"]
     tasks = tuple(tuple(sorted(task)) for task in results["tasks"])
     return Conditions(
@@ -149,7 +154,9 @@ def _conditions(results: Document, settings: Document) -> Conditions:
         task_classes=None if settings.get("data.shuffle_classes") else tasks,
         protocol=settings.get("protocol"),
         buffer_size=settings.get("learner.buffer_size") or None,
-        train_fingerprint=model.get("trained_on", {}).get("train_fingerprint"),
+        train_fingerprint=model["trained_on"].get("train_fingerprint")
+        if "trained_on" in model
+        else None,
         held_out=settings.get("data.validation"),
         other_test=(data["split"] != "validation" and not is_own_test_score(results))
         if settings

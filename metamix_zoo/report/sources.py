@@ -1,17 +1,27 @@
 """Finding results in runs, folders of runs, zoo models and files."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
+from metamix_zoo.documents import (
+    Config,
+    History,
+    ModelInfo,
+    read_config,
+    read_history,
+    read_results,
+)
 from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.results import FULL_BENCHMARK
-from metamix_zoo.files import Document, read_document
 from metamix_zoo.recipe.schema import OWN_DATA
-from metamix_zoo.report.result import PARENT, Result
+from metamix_zoo.report.result import Result
 from metamix_zoo.zoo.checkpoint import CONFIG, HISTORY, RESULTS, WEIGHTS
 from metamix_zoo.zoo.hub import HubId, download
 from metamix_zoo.zoo.loading import locate
 from metamix_zoo.zoo.tensor_file import read_tensors
+
+Stored = TypeVar("Stored", Config, History)
 
 
 class Collection:
@@ -76,10 +86,10 @@ class Collection:
 
 
 def read_result(path: Path) -> Result:
-    document, run = read_document(path), run_of(path)
+    document, run = read_results(path), run_of(path)
     try:
         model = document["model"]
-        history = _of_this_model(run / HISTORY, model, "recipe", "steps")
+        history = _of_this_model(read_history, run / HISTORY, model, "recipe", "steps")
         return Result.parse(path, document, history, _parent(run, model))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ZooError(f"{path} is not a results file of `metamix-zoo eval`") from error
@@ -106,10 +116,12 @@ def _looks_like_results(path: Path) -> bool:
     return b'"by_corruption"' in start or (b'"format_version"' in start and b'"model"' in start)
 
 
-def _of_this_model(path: Path, model: Document, *keys: str) -> Document | None:
+def _of_this_model(
+    read: Callable[[Path], Stored], path: Path, model: Mapping[str, object], *keys: str
+) -> Stored | None:
     """The document at `path`, if it agrees with the results' `model` in these keys."""
     try:
-        document = read_document(path)
+        document = read(path)
     except (ZooError, OSError):
         return None  # the scores stand without it
     return (
@@ -117,11 +129,13 @@ def _of_this_model(path: Path, model: Document, *keys: str) -> Document | None:
     )
 
 
-def _parent(run: Path, model: Document) -> str | None:
+def _parent(run: Path, model: ModelInfo) -> str | None:
     """The checksum of the model that this one extends."""
-    origin = model if PARENT in model else _of_this_model(run / CONFIG, model, "recipe")
+    origin = (
+        model if "extends" in model else _of_this_model(read_config, run / CONFIG, model, "recipe")
+    )
     if origin is not None:
-        return (origin.get(PARENT) or {}).get("sha256")
+        return parent.get("sha256") if (parent := origin.get("extends")) else None
     # Results of format 3 do not say. An extension has its own images, and tasks by class name.
     data = model.get("recipe", {}).get("data", {})
     if (

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby, product
 
 from metamix_zoo.corruptions.names import FAMILIES, VALIDATION
+from metamix_zoo.documents import Scenario
 from metamix_zoo.evaluation.tables import SCENARIO_TITLES, percent
 from metamix_zoo.markdown import plain
 from metamix_zoo.markdown import table as markdown_table
@@ -67,7 +68,7 @@ class Table:
 
     number: int
     group: Group
-    scenario: str
+    scenario: Scenario
 
     @property
     def title(self) -> str:

@@ -10,8 +10,8 @@ from metamix_zoo.corruptions.names import SEVERITIES, select
 from metamix_zoo.data.datasets import load_dataset
 from metamix_zoo.data.migration import old_run_dataset
 from metamix_zoo.data.split import Dataset
+from metamix_zoo.documents import History, Results, read_config, read_history, read_results
 from metamix_zoo.errors import ZooError
-from metamix_zoo.files import Document, read_document
 from metamix_zoo.outputs import check_output, starts_with
 from metamix_zoo.recipe.schema import OWN_DATA, Recipe
 from metamix_zoo.training.run_folder import check_usable
@@ -66,9 +66,9 @@ class Job:
     def state(self) -> str:
         """Raises ZooError if the folder holds anything but this run, on this data."""
         history = self._history()
-        trained = history.get("finished") and (self.folder / WEIGHTS).is_file()
+        trained = history and history.get("finished") and (self.folder / WEIGHTS).is_file()
         # A finished run needs no training state, which people delete to save space.
-        if not (trained and Recipe.from_document(history["recipe"]) == self.recipe):
+        if not (history and trained and Recipe.from_document(history["recipe"]) == self.recipe):
             check_usable(self.folder, self.recipe)
         if history:
             self._check_data()
@@ -100,13 +100,13 @@ class Job:
             score += ["--overwrite"] if options.overwrite else []
             yield [*score, *shared]
 
-    def _history(self) -> Document:
-        return read_document(self.folder / HISTORY) if (self.folder / HISTORY).is_file() else {}
+    def _history(self) -> History | None:
+        return read_history(self.folder / HISTORY) if (self.folder / HISTORY).is_file() else None
 
     def _check_data(self) -> None:
         """By content: the same path may hold other images, and another path the same ones."""
         data, data_dir, known = self.recipe.data, self.options.data_dir, self.options.fingerprints
-        config = read_document(self.folder / CONFIG)
+        config = read_config(self.folder / CONFIG)
         stored = config["data"]
         if old_run_dataset(self.folder, data_dir):
             return
@@ -123,7 +123,7 @@ class Job:
                 "began with as --data-dir, or choose another folder with --out"
             )
 
-    def _check_kept_tasks(self, history: Document) -> None:
+    def _check_kept_tasks(self, history: History) -> None:
         ended = sum(end <= history["steps"] for end in history["task_ends"][:-1])
         kept = all((task_folder(self.folder, task) / WEIGHTS).is_file() for task in range(ended))
         if self.options.keep_tasks and not kept:
@@ -134,24 +134,26 @@ class Job:
     def _has_backward_transfer(self) -> bool:
         """Not for a run that learns all of its tasks at once."""
         wanted = self.options.keep_tasks and bool(select(self.options.corruptions))
-        return wanted and len(self._history()["task_ends"]) > 1
+        return wanted and len(read_history(self.folder / HISTORY)["task_ends"]) > 1
 
     def _is_scored(self) -> bool:
         weights = read_tensors(self.folder / WEIGHTS)[1]["sha256"]
         for path in (self.folder / RESULTS).glob("*.json"):
             try:
-                results = read_document(path)
+                results = read_results(path)
                 if results["model"]["sha256"] == weights and self._asks_for(results):
                     return True
             except (ValueError, KeyError, TypeError):
                 continue  # a damaged or foreign file is no score
         return False
 
-    def _asks_for(self, results: Document) -> bool:
+    def _asks_for(self, results: Results) -> bool:
         data, corruptions, limit = results["data"], results["corruptions"], self.options.limit
         limit_takes_all = limit is not None and limit >= data["images"] and not data["limit"]
-        split, images = ("validation", "train") if self.recipe.data.validation else ("test", "test")
-        own_images = self._history()["data"][f"{images}_fingerprint"]
+        split, own = "test", read_history(self.folder / HISTORY)["data"]
+        own_images = own["test_fingerprint"]
+        if self.recipe.data.validation:
+            split, own_images = "validation", own["train_fingerprint"]
         return (
             (data["limit"] == limit or limit_takes_all)
             and (data["split"], data["fingerprint"]) == (split, own_images)
@@ -159,7 +161,10 @@ class Job:
             and set(corruptions["names"]) == set(select(self.options.corruptions))
             and tuple(corruptions["severities"]) == SEVERITIES
             and (corruptions["source"], corruptions["seed"]) == ("generated", 0)
-            and (not self._has_backward_transfer() or "backward_transfer" in results["robust"])
+            and (
+                not self._has_backward_transfer()
+                or "backward_transfer" in (results["robust"] or ())
+            )
         )
 
 

@@ -15,13 +15,15 @@ from pathlib import Path
 from typing import Any
 
 from metamix_zoo.errors import ZooError
-from metamix_zoo.files import Document, write_bytes
+from metamix_zoo.files import write_bytes
 from metamix_zoo.outputs import check_output, starts_with
 from metamix_zoo.recipe.plugins import load_plugins
 from metamix_zoo.sweep.job import DONE, Job
 from metamix_zoo.sweep.local import Slot, run_jobs
 from metamix_zoo.sweep.status import Status
 from metamix_zoo.training.stopping import StopRequests
+
+SbatchOptions = dict[str, Any]  # by sbatch's long names, with _ for -
 
 _GPU = r"gpu|mps|shard"  # Slurm's names for a card, and for shares of one
 _GPU_COUNTS = "gpus", "gpus_per_node", "gpus_per_socket", "gpus_per_task"
@@ -43,7 +45,7 @@ _is_id_file = starts_with(re.compile(r"\d+(_\d+)?$"))
 
 def run_on_slurm(
     jobs: Sequence[Job],
-    sbatch: Document,
+    sbatch: SbatchOptions,
     at_once: int | None,
     time_limit: float | None,
     dry_run: bool,
@@ -102,9 +104,9 @@ class SlurmTask:
         return DelayedSubmission(self)
 
 
-def sbatch_options(assignments: Sequence[str]) -> Document:
+def sbatch_options(assignments: Sequence[str]) -> SbatchOptions:
     """The defaults, and `key=value` strings as typed after --sbatch."""
-    given: Document = {}
+    given: SbatchOptions = {}
     for assignment in assignments:
         key, equals, value = assignment.partition("=")
         if not key.strip("-") or not assignment.isprintable():
@@ -112,7 +114,7 @@ def sbatch_options(assignments: Sequence[str]) -> Document:
         given[key.lstrip("-").replace("-", "_")] = value if equals else True
     if reserved := given.keys() & _SET_BY_THE_SWEEP:
         raise ZooError(f"--sbatch cannot have {min(reserved)}, which the sweep sets itself")
-    options: Document = {
+    options: SbatchOptions = {
         key: default
         for key, (default, rivals) in _DEFAULTS.items()
         if not (rivals and any(re.match(rivals, f"{k}={value}") for k, value in given.items()))
@@ -123,7 +125,7 @@ def sbatch_options(assignments: Sequence[str]) -> Document:
     return options | {"time": int(options["time"])}
 
 
-def asks_for_gpu(sbatch: Document) -> bool:
+def asks_for_gpu(sbatch: SbatchOptions) -> bool:
     resources = ",".join(str(sbatch.get(key, "")) for key in ("gres", "tres_per_task")).split(",")
     requests = [request for request in resources if re.search(rf"\b({_GPU})\b", request)]
     requests += [str(sbatch[key]) for key in _GPU_COUNTS if key in sbatch]
@@ -147,7 +149,7 @@ def _in_queue(jobs: Sequence[Job]) -> dict[str, str]:
 
 
 def _submit(
-    jobs: Sequence[Job], sbatch: Document, at_once: int | None, time_limit: float | None
+    jobs: Sequence[Job], sbatch: SbatchOptions, at_once: int | None, time_limit: float | None
 ) -> dict[str, str]:
     """The Slurm id of each job, by job name."""
     from submitit import SlurmExecutor

@@ -9,8 +9,8 @@ import torch
 
 from metamix_zoo.devices import pick_device
 from metamix_zoo.errors import ZooError
-from metamix_zoo.evaluation.comparison import compare
-from metamix_zoo.files import Document, write_document
+from metamix_zoo.evaluation.comparison import Comparison, compare
+from metamix_zoo.files import write_document
 from metamix_zoo.progress import Reporter
 from metamix_zoo.training.extension_plan import plan_extension
 from metamix_zoo.training.loop import Options, TrainResult, execute
@@ -22,7 +22,7 @@ COMPARISON = "extension.json"
 
 @dataclass(frozen=True)
 class ExtendResult(TrainResult):
-    comparison: Document | None  # the content of extension.json, once the run is finished
+    comparison: Comparison | None  # once the run is finished
 
 
 def extend(

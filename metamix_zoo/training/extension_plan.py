@@ -12,10 +12,9 @@ from metamix_zoo.data.extension import extended_data
 from metamix_zoo.data.kept import KeptData
 from metamix_zoo.data.migration import old_run_dataset
 from metamix_zoo.data.tasks import classes_in
+from metamix_zoo.documents import Matrix, Parent, Scenario, read_history
 from metamix_zoo.errors import ZooError
-from metamix_zoo.evaluation.metrics import Matrix
 from metamix_zoo.evaluation.scoring import SCENARIOS
-from metamix_zoo.files import read_document
 from metamix_zoo.recipe.compose import load_recipe
 from metamix_zoo.recipe.registry import find
 from metamix_zoo.recipe.schema import OWN_DATA, DataSettings, Recipe
@@ -65,10 +64,13 @@ def plan_extension(
     tasks = [*model.tasks, added] if added else model.tasks
     recipe = _recipe(model, [[dataset.classes[c] for c in task] for task in tasks], overrides)
     curriculum = Curriculum(recipe, dataset, extends=True)
-    origin = {"name": model.name, "sha256": model.header["sha256"], "overrides": dict(overrides)}
+    config = make_config(recipe, dataset, tasks, model.config)
+    config["extends"] = Parent(
+        name=model.name, sha256=model.header["sha256"], overrides=dict(overrides)
+    )
     return Plan(
         recipe,
-        make_config(recipe, dataset, tasks, model.config) | {"extends": origin},
+        config,
         curriculum,
         partial(inheritance.grown_state, recipe, len(dataset.classes), corrections, device),
         KeptData(dataset.test),
@@ -89,10 +91,10 @@ def _recipe(model: ZooModel, tasks: list[list[str]], overrides: Mapping[str, Any
     return load_recipe(recipe, {**settings, **overrides})
 
 
-def _earlier_rows(model: ZooModel, count: int) -> dict[str, Matrix]:
+def _earlier_rows(model: ZooModel, count: int) -> dict[Scenario, Matrix]:
     """Rows that were scored on other images than the test set do not carry over."""
     assert model.folder is not None
     path = model.folder / HISTORY
-    if path.is_file() and (history := read_document(path))["scored_on"] == "test":
+    if path.is_file() and (history := read_history(path))["scored_on"] == "test":
         return {name: matrix[:count] for name, matrix in history["accuracy_matrix"].items()}
     return {name: [[None] * (row + 1) for row in range(count)] for name in SCENARIOS}

@@ -8,7 +8,7 @@ from torch import Tensor
 from metamix_zoo.data.extension import Corrections
 from metamix_zoo.data.kept import read_trained
 from metamix_zoo.data.split import Selection
-from metamix_zoo.data.trained import RECORD, Trained
+from metamix_zoo.data.trained import Trained
 from metamix_zoo.devices import exact_float32, pick_precision
 from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.model_data import kept_data, training_data
@@ -41,7 +41,9 @@ class Inheritance:
             )
         self.dataset = training_data(model, data_dir)
         self.test, self.trained = self.dataset.test, Trained.of(self.dataset.train)
-        if own and RECORD not in model.config:  # it read its images without their colour profiles
+        if (
+            own and "trained_images" not in model.config
+        ):  # it read its images without their colour profiles
             self.trained = Trained(
                 old_digests=self.dataset.train.digests, old_classes=model.num_classes
             )

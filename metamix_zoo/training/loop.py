@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from metamix_zoo.devices import describe_hardware, exact_float32, pick_precision
+from metamix_zoo.documents import History
 from metamix_zoo.evaluation.tables import matrix_table
-from metamix_zoo.files import Document
 from metamix_zoo.progress import Bar, Reporter, duration
 from metamix_zoo.randomness import label_salt
 from metamix_zoo.recipe.parts import part
@@ -44,7 +44,7 @@ class Options:
 class TrainResult:
     folder: Path
     finished: bool
-    history: Document  # the content of training.json
+    history: History
 
 
 def execute(plan: Plan, folder: Path, options: Options) -> TrainResult:
@@ -63,7 +63,7 @@ class _Loop:
         self.run, self.recipe, self.curriculum = run, plan.recipe, plan.curriculum
         self.options, self.device, self.say = options, options.device, options.reporter.say
         self.log_interval = max(1, min(self.curriculum.total_steps // _LOG_ENTRIES, 100))
-        self.logged: Document = {}
+        self.logged: dict[str, float] = {}
         self.clock = time.monotonic()
 
     def go(self) -> None:

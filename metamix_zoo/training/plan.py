@@ -8,9 +8,8 @@ from pathlib import Path
 from metamix_zoo.data.datasets import load_dataset
 from metamix_zoo.data.kept import KeptData
 from metamix_zoo.data.migration import old_run_dataset
+from metamix_zoo.documents import Config, Matrix, Scenario, read_config
 from metamix_zoo.errors import ZooError
-from metamix_zoo.evaluation.metrics import Matrix
-from metamix_zoo.files import Document, read_document
 from metamix_zoo.models.architecture import Architecture
 from metamix_zoo.recipe.schema import OWN_DATA, Recipe
 from metamix_zoo.training.curriculum import Curriculum
@@ -22,17 +21,17 @@ from metamix_zoo.zoo.checkpoint import CONFIG, make_config
 @dataclass(frozen=True)
 class Plan:
     recipe: Recipe
-    config: Document
+    config: Config
     curriculum: Curriculum
     first_state: Callable[[], TrainingStep]  # not called when a run resumes
     kept: KeptData | None = None
-    earlier_rows: dict[str, Matrix] = field(default_factory=dict)  # of the accuracy matrices
+    earlier_rows: dict[Scenario, Matrix] = field(default_factory=dict)  # of the accuracy matrices
 
 
 def plan_run(recipe: Recipe, data_dir: Path | str | None, folder: Path) -> Plan:
     # A run keeps the backbone that it began with, wherever the Hub's branch has moved.
     begun = (folder / CONFIG).is_file()
-    network = read_document(folder / CONFIG) if begun else describe_network(recipe)
+    network = read_config(folder / CONFIG) if begun else describe_network(recipe)
     data = recipe.data
     dataset = old_run_dataset(folder, data_dir) or load_dataset(
         data.name, data_dir, data.size, data.own

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from metamix_zoo.data.split import Selection
 from metamix_zoo.data.tasks import classes_in
+from metamix_zoo.documents import History, Matrix, StepCount
 from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.metrics import summarise
-from metamix_zoo.evaluation.scoring import SCENARIOS, batches, score
-from metamix_zoo.files import Document, write_document
+from metamix_zoo.evaluation.scoring import SCENARIOS, batches, score, without_images
+from metamix_zoo.files import write_document
 from metamix_zoo.models.architecture import Architecture
 from metamix_zoo.models.inference import InferenceNetwork
 from metamix_zoo.training.plan import Plan
@@ -34,8 +35,8 @@ class Run:
         else:
             self.step = plan.first_state()
         # In joint training no earlier task was ever scored by itself.
-        unscored = [[None] * (task + 1) for task in range(curriculum.first_task)]
-        self.history: Document = {
+        unscored: Matrix = [[None] * (task + 1) for task in range(curriculum.first_task)]
+        self.history: History = {
             "name": recipe.name,
             "recipe": config["recipe"],
             "data": config["data"],
@@ -94,7 +95,7 @@ class Run:
     def _name_classes(self) -> None:
         self.step.learner.begin_task(self._phase.labels.unique().tolist())
 
-    def flush_log(self) -> Document:
+    def flush_log(self) -> dict[str, float]:
         """Move the means since the last flush from the device to the history."""
         log = self.history["log"]
         since = self.steps - (log["step"][-1] if log["step"] else 0)
@@ -122,7 +123,7 @@ class Run:
             data = batches(images, _SCORING_BATCH, device)
             by_task = score(InferenceNetwork(model, device), data, tasks)["by_task"]
         else:
-            by_task = {scenario: [None] * len(tasks) for scenario in SCENARIOS}
+            by_task = without_images(len(tasks))
         for scenario, matrix in self.history["accuracy_matrix"].items():
             matrix.append(by_task[scenario])
 
@@ -140,13 +141,13 @@ class Run:
         self._save_model(self.folder)
         write_document(self.folder / HISTORY, self.summary())
 
-    def summary(self) -> Document:
+    def summary(self) -> History:
         matrices = self.history["accuracy_matrix"]
         metrics = {scenario: summarise(matrix) for scenario, matrix in matrices.items()}
         return {"finished": self.finished, "metrics": metrics, **self.history}
 
     def _save_model(self, folder: Path) -> None:
-        progress = {"steps": self.steps, "total_steps": self.curriculum.total_steps}
+        progress: StepCount = {"steps": self.steps, "total_steps": self.curriculum.total_steps}
         save_model(
             folder, self.config, self.step.learner.model, self.step.published_parts(), progress
         )

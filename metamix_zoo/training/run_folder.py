@@ -7,8 +7,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from metamix_zoo.documents import Config, read_config
 from metamix_zoo.errors import ZooError
-from metamix_zoo.files import PARTIAL_SUFFIX, Document, read_document, write_document
+from metamix_zoo.files import PARTIAL_SUFFIX, write_document
 from metamix_zoo.recipe.flat import as_options, differences
 from metamix_zoo.recipe.migration import settings_of
 from metamix_zoo.recipe.schema import Recipe
@@ -30,7 +31,7 @@ def check_usable(folder: Path, recipe: Recipe) -> None:
         if any(not path.name.startswith(".") for path in folder.glob("*")):
             raise ZooError(f"{folder} is not empty and is not a run; choose another with --out")
         return
-    config = read_document(folder / CONFIG)
+    config = read_config(folder / CONFIG)
     stored, wanted = settings_of(config.get("recipe", {})), settings_of(recipe.to_document())
     if changes := differences(stored, wanted):
         told = [f"{key} is {old!r} there, {wanted.get(key)!r} here" for key, old in changes.items()]
@@ -48,7 +49,7 @@ def check_usable(folder: Path, recipe: Recipe) -> None:
 
 
 @contextmanager
-def claim(folder: Path, recipe: Recipe, config: Document) -> Iterator[Document]:
+def claim(folder: Path, recipe: Recipe, config: Config) -> Iterator[Config]:
     """Hold the folder against other processes, for a run with this configuration.
 
     Yields the configuration as the folder has it, in the format of the release that began the run.
@@ -62,7 +63,7 @@ def claim(folder: Path, recipe: Recipe, config: Document) -> Iterator[Document]:
     with lock:
         if not (folder / CONFIG).is_file():
             write_document(folder / CONFIG, config)
-        stored = read_document(folder / CONFIG)
+        stored = read_config(folder / CONFIG)
         if _data_of(stored) != _data_of(config):
             raise ZooError(
                 f"{folder} holds a run on other data; pass what it began with, or "
@@ -73,7 +74,7 @@ def claim(folder: Path, recipe: Recipe, config: Document) -> Iterator[Document]:
         yield stored
 
 
-def _data_of(config: Document) -> list[object]:
+def _data_of(config: Config) -> list[object]:
     """The rest follows from the recipe, in the words of whichever release began the run."""
-    parent = config.get("extends", {}).get("sha256")
+    parent = config["extends"]["sha256"] if "extends" in config else None
     return [config["data"], config["label_names"], config["tasks"], parent]

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from metamix_zoo.documents import History
 from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.scoring import mean_of_known
-from metamix_zoo.files import Document
 
 
-def write_events(run: Path, history: Document) -> None:
+def write_events(run: Path, history: History) -> None:
     """Events from step 0, which TensorBoard takes in place of the earlier ones."""
     try:
         from torch.utils.tensorboard import SummaryWriter

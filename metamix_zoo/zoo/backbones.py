@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from metamix_zoo.documents import Backbone, NetworkConfig
 from metamix_zoo.errors import ZooError
-from metamix_zoo.files import Document
 from metamix_zoo.models.architecture import Architecture
 from metamix_zoo.models.network import Network
 from metamix_zoo.recipe.schema import Recipe
@@ -25,7 +25,7 @@ def resnet18_of(recipe: Recipe) -> Architecture:
     return Architecture(recipe.data.size, model.input_size, model.stem, model.width)
 
 
-def describe_network(recipe: Recipe) -> Document:
+def describe_network(recipe: Recipe) -> NetworkConfig:
     """A new run's `model_args`, and the repo and commit of its `backbone`, if it has one."""
     if not recipe.model.pretrained:
         return {"model_args": resnet18_of(recipe).to_document()}
@@ -38,15 +38,15 @@ def describe_network(recipe: Recipe) -> Document:
         raise ZooError(f"{source} is not a timm model: see huggingface.co/timm for some") from error
     found = replace(resnet18_of(recipe), backbone=name, backbone_args=arguments, mean=mean, std=std)
     found = _sized(found, usual.get("fixed_input_size", False))
-    backbone = {"repo": source.repo, "revision": path.parent.name}
+    backbone: Backbone = {"repo": source.repo, "revision": path.parent.name}
     return {"model_args": found.to_document(), "backbone": backbone}
 
 
-def load_backbone(network: Network, recipe: Recipe, config: Document) -> None:
+def load_backbone(network: Network, recipe: Recipe, config: NetworkConfig) -> None:
     """Put the pretrained weights into all of the network but its head."""
     import timm
 
-    source = HubId(**config["backbone"]) if config.get("backbone") else _source(recipe)
+    source = HubId(**pinned) if (pinned := config.get("backbone")) else _source(recipe)
     _fetch(source, "config.json")
     folder, size = _fetch(source, "model.safetensors").parent, network.preprocess.input_size
     arguments = config["model_args"].get("backbone_args", {}) | {"num_classes": network.num_classes}

@@ -13,8 +13,9 @@ from torch import Tensor
 
 from metamix_zoo.data.split import Dataset
 from metamix_zoo.data.tasks import TaskMap
+from metamix_zoo.documents import Config, Header, NetworkConfig, StepCount, read_config
 from metamix_zoo.errors import ZooError
-from metamix_zoo.files import FORMAT_VERSION, Document, read_document, write_document
+from metamix_zoo.files import FORMAT_VERSION, write_document
 from metamix_zoo.models.classifier import Classifier
 from metamix_zoo.randomness import Random
 from metamix_zoo.recipe.schema import Recipe
@@ -31,10 +32,10 @@ RESULTS = "results"
 _PROBE_IMAGES = 2
 
 
-def make_config(recipe: Recipe, dataset: Dataset, tasks: TaskMap, network: Document) -> Document:
+def make_config(recipe: Recipe, dataset: Dataset, tasks: TaskMap, network: NetworkConfig) -> Config:
     """The first five keys are the ones that timm reads. `network` is from `describe_network`."""
     size = recipe.data.size
-    return {
+    config: Config = {
         "architecture": ARCHITECTURE,
         "num_classes": len(dataset.classes),
         "label_names": list(dataset.classes),
@@ -59,8 +60,10 @@ def make_config(recipe: Recipe, dataset: Dataset, tasks: TaskMap, network: Docum
             "train_fingerprint": dataset.train.fingerprint,
             "test_fingerprint": dataset.test.fingerprint,
         },
-        **dataset.record,
     }
+    if dataset.trained_images:
+        config["trained_images"] = dataset.trained_images
+    return config
 
 
 def task_folder(run: Path, task: int) -> Path:
@@ -72,13 +75,13 @@ def part_file(name: str) -> str:
     return f"{name}.safetensors"
 
 
-def part_names(header: Document) -> list[str]:
+def part_names(header: Header) -> list[str]:
     """The parts that are published beside the weights with this header."""
     names = header.get("parts", ["mixer"] if header.get("has_mixer") else [])
     return [name for name in names if name.isidentifier()]  # never a path
 
 
-def assemble(config: Document, weights: dict[str, Tensor], **options: Any) -> ZooModel:
+def assemble(config: Config, weights: dict[str, Tensor], **options: Any) -> ZooModel:
     """The float32 model that stored weights stand for, in eval mode. `options` are timm's."""
     restored = restored_weights(weights)
     # Initialising takes longer than loading. Only a network's unsaved buffers need it.
@@ -108,16 +111,23 @@ def probe_logits(model: ZooModel) -> Tensor:
 
 def save_model(
     folder: Path,
-    config: Document,
+    config: Config,
     network: Classifier,
     parts: Mapping[str, Mapping[str, Tensor]],
-    progress: Document,
+    progress: StepCount,
     bits: int = 16,
 ) -> None:
     """`parts` are state dicts, and `progress` says how far training has come."""
-    weights, owner = stored_weights(network, bits), {"config_sha256": document_digest(config)}
+    weights = stored_weights(network, bits)
+    owner: Header = {"config_sha256": document_digest(config)}
     probe = probe_logits(assemble(config, weights)).tolist()
-    header = {**owner, "probe_logits": probe, "parts": list(parts), "bits": bits, **progress}
+    header: Header = {
+        **owner,
+        "probe_logits": probe,
+        "parts": list(parts),
+        "bits": bits,
+        **progress,
+    }
     write_document(folder / CONFIG, config)
     for name, tensors in parts.items():
         write_tensors(folder / part_file(name), tensors, owner)
@@ -127,7 +137,7 @@ def save_model(
 def load_model(folder: Path, **options: Any) -> ZooModel:
     if not (folder / CONFIG).is_file():
         raise ZooError(f"{folder} is not a model or run folder: it has no {CONFIG}")
-    config = read_document(folder / CONFIG)
+    config = read_config(folder / CONFIG)
     weights, header = read_tensors(folder / WEIGHTS)
     if header.get("config_sha256") != document_digest(config):
         raise ZooError(

@@ -1,12 +1,9 @@
-"""Which recipes have trained weights, and where those are. Imports no torch.
-
-An entry has the weights' `sha256` and timm's `pretrained_cfg`. Weights that are not bundled also
-have a Hub `repo` and a `revision`, which is a commit.
-"""
+"""Which recipes have trained weights, and where those are. Imports no torch."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NotRequired, TypedDict
 
 from metamix_zoo.errors import ZooError, unknown
 from metamix_zoo.files import Document, read_document, replacing, write_document
@@ -19,12 +16,19 @@ DEFAULT_MODEL = "metamix_der_cifar100"
 _PREFERRED_TAGS = ("paper", "in1k")
 
 
-def read_index() -> dict[str, Document]:
+class IndexEntry(TypedDict):
+    sha256: str
+    pretrained_cfg: Document  # timm's
+    repo: NotRequired[str]  # on the Hub, of weights that are not bundled
+    revision: NotRequired[str]  # a commit of that repo
+
+
+def read_index() -> dict[str, IndexEntry]:
     return read_document(INDEX)["models"]
 
 
 @contextmanager
-def replacing_index(models: dict[str, Document]) -> Iterator[None]:
+def replacing_index(models: dict[str, IndexEntry]) -> Iterator[None]:
     """The new index is on disk before the body runs, and takes effect only if that succeeds."""
     with replacing(INDEX) as partial:
         write_document(partial, {"models": dict(sorted(models.items()))})

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from metamix_zoo.documents import Config, Header, read_config, read_history
 from metamix_zoo.errors import ZooError
-from metamix_zoo.files import Document, read_document
 from metamix_zoo.zoo.checkpoint import CONFIG, HISTORY, WEIGHTS, load_model, part_file, part_names
 from metamix_zoo.zoo.hub import HubId, download, parse_hub_id
 from metamix_zoo.zoo.index import (
@@ -20,6 +20,7 @@ from metamix_zoo.zoo.model import ZooModel
 from metamix_zoo.zoo.tensor_file import read_tensors
 
 Source = str | Path | HubId
+Content = TypeVar("Content")
 
 
 def create_model(
@@ -38,13 +39,13 @@ def create_model(
     if pretrained:
         model = _load(name, options)
     else:
-        model = ZooModel.from_config(read_config(name), **options).eval()
+        model = ZooModel.from_config(config_of(name), **options).eval()
     if num_classes not in (None, model.num_classes) or global_pool is not None:
         model.change_head(model.num_classes if num_classes is None else num_classes, global_pool)
     return model
 
 
-def _load(name: Source, options: Document) -> ZooModel:
+def _load(name: Source, options: dict[str, Any]) -> ZooModel:
     home = locate(name)
     model = load_model(home if isinstance(home, Path) else _fetch(home), **options)
     known = full_name(name) if isinstance(name, str) else None
@@ -56,10 +57,10 @@ def _load(name: Source, options: Document) -> ZooModel:
     return model
 
 
-def read_config(name: Source) -> Document:
+def config_of(name: Source) -> Config:
     """A model's configuration, without its weights."""
     home = locate(name)
-    return read_document(home / CONFIG if isinstance(home, Path) else download(home, CONFIG))
+    return read_config(home / CONFIG if isinstance(home, Path) else download(home, CONFIG))
 
 
 def locate(name: Source) -> Path | HubId:
@@ -86,7 +87,7 @@ def _fetch(source: HubId) -> Path:
     folder = download(source, CONFIG).parent
     commit = HubId(source.repo, folder.name)
 
-    def fetch_checked(file: str, read: Callable[[Path], Document]) -> Document:
+    def fetch_checked(file: str, read: Callable[[Path], Content]) -> Content:
         path = download(commit, file)
         try:
             return read(path)
@@ -96,13 +97,13 @@ def _fetch(source: HubId) -> Path:
                 f"--revision {commit.revision} --force-download)"
             ) from error
 
-    def read_header(path: Path) -> Document:
+    def read_header(path: Path) -> Header:
         return read_tensors(path)[1]
 
-    fetch_checked(CONFIG, read_document)
+    fetch_checked(CONFIG, read_config)
     for part in part_names(fetch_checked(WEIGHTS, read_header)):
         fetch_checked(part_file(part), read_header)
-    fetch_checked(HISTORY, read_document)
+    fetch_checked(HISTORY, read_history)
     return folder
 
 

@@ -8,12 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from metamix_zoo.data.tasks import TaskMap
+from metamix_zoo.documents import Config, Header
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import Document
 from metamix_zoo.models.architecture import Architecture
 from metamix_zoo.models.classifier import Classifier
 from metamix_zoo.recipe import registry
 from metamix_zoo.recipe.schema import Recipe
+from metamix_zoo.zoo.index import IndexEntry
 
 _KEEP_THE_WEIGHTS_MEANING = {"drop_rate", "drop_path_rate", "drop_block_rate", "output_stride"}
 
@@ -21,14 +23,14 @@ _KEEP_THE_WEIGHTS_MEANING = {"drop_rate", "drop_path_rate", "drop_block_rate", "
 class ZooModel(Classifier):
     """Takes N x 3 x H x W floats in [0, 1] and returns Class-IL logits."""
 
-    config: Document
-    header: Document  # of the weights file, which is in `folder`
+    config: Config
+    header: Header  # of the weights file, which is in `folder`
     folder: Path | None
     parts: dict[str, dict[str, Tensor]]  # what the augmentation published, as state dicts
     pretrained_cfg: Document
 
     @classmethod
-    def from_config(cls, config: Document, **options: Any) -> Self:
+    def from_config(cls, config: Config, **options: Any) -> Self:
         """With random weights. `options` are timm's."""
         for key in options:
             if key not in _KEEP_THE_WEIGHTS_MEANING and not key.endswith("drop_rate"):
@@ -108,7 +110,7 @@ class ZooModel(Classifier):
             self.seen, self.class_names = seen, head.class_names
 
 
-def timm_config(stored: Document) -> Document:
+def timm_config(stored: Config | IndexEntry) -> Document:
     """The `pretrained_cfg` of a config or of an entry of the index."""
     items = stored["pretrained_cfg"].items()
     return {key: tuple(value) if isinstance(value, list) else value for key, value in items}

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from metamix_zoo.files import read_document
+from metamix_zoo.documents import read_results
 from metamix_zoo.zoo.index import bundled_folder, read_index
 
 
@@ -20,8 +20,10 @@ def model_scores() -> dict[str, Scores]:
     scores = {}
     for name, entry in read_index().items():
         path = bundled_folder(name) / "results" / "test-all.json"
-        if path.is_file() and (found := read_document(path))["model"]["sha256"] == entry["sha256"]:
+        found = read_results(path) if path.is_file() else None
+        if found and found["model"]["sha256"] == entry["sha256"] and (robust := found["robust"]):
+            clean = found["clean"]
             scores[name] = Scores(
-                *(found[kind][s] for s in ("class_il", "task_il") for kind in ("clean", "robust"))
+                clean["class_il"], robust["class_il"], clean["task_il"], robust["task_il"]
             )
     return scores

@@ -10,27 +10,28 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from metamix_zoo.documents import Header
 from metamix_zoo.errors import ZooError
-from metamix_zoo.files import FORMAT_VERSION, Document, check_version, write_bytes
+from metamix_zoo.files import FORMAT_VERSION, check_version, write_bytes
 
 _HEADER_KEY = "metamix_zoo"
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Document) -> None:
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Header) -> None:
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     header = {"format_version": FORMAT_VERSION, **header}
     header["sha256"] = checksum(tensors, header)
     write_bytes(path, save(tensors, {_HEADER_KEY: json.dumps(header)}))
 
 
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], Document]:
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], Header]:
     """The tensors and the header, after checking the format version and the checksum."""
     if not path.is_file():
         raise ZooError(f"{path} is missing")
     damaged = f"{path} is damaged (truncated, altered or not a checkpoint); fetch or copy it again"
     try:
         with safe_open(path, "pt") as file:
-            header = json.loads((file.metadata() or {}).get(_HEADER_KEY, "{}"))
+            header: Header = json.loads((file.metadata() or {}).get(_HEADER_KEY, "{}"))
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, ValueError) as error:
         raise ZooError(damaged) from error
@@ -42,11 +43,11 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], Document]:
     return tensors, header
 
 
-def document_digest(document: Document) -> str:
+def document_digest(document: Mapping[str, object]) -> str:
     return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
 
 
-def checksum(tensors: dict[str, Tensor], header: Document) -> str:
+def checksum(tensors: dict[str, Tensor], header: Header) -> str:
     digest = hashlib.sha256(document_digest({**header, "sha256": None}).encode())
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())

@@ -167,7 +167,7 @@ def test_runs_and_reports_inside_the_folder_are_no_classes(tmp_path):
     for name in ("config.json", "model.safetensors"):
         (tmp_path / "mine" / name).touch()
     after = read(tmp_path)
-    assert (after.classes, after.record) == (before.classes, before.record)
+    assert (after.classes, after.trained_images) == (before.classes, before.trained_images)
     assert all(name in str(after.notes) for name in ("runs/a/", "mine/", "report/", "labels/"))
 
 
@@ -186,7 +186,11 @@ def test_folders_that_link_to_each_other_are_read_once(tmp_path, linked):
                 real / name / ".." / target
             )
     after = read(root)
-    assert (len(after.train), len(after.test), after.record) == (16, 4, before.record)
+    assert (len(after.train), len(after.test), after.trained_images) == (
+        16,
+        4,
+        before.trained_images,
+    )
 
 
 def test_every_unreadable_file_is_named_at_once(tmp_path):
