@@ -1,11 +1,31 @@
 """Errors that are the user's to fix. The command line prints them as one line."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 
 class ZooError(ValueError):
     """Bad input or a missing resource; the message names the cause and the remedy."""
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+def with_type(error: BaseException) -> str:
+    return f"{type(error).__name__}: {first_line(error)}"
+
+
+@contextmanager
+def explained(failure: str, reason: Callable[[Exception], str] = with_type) -> Iterator[None]:
+    """Whatever other people's code raises, as one line."""
+    try:
+        yield
+    except ZooError:
+        raise
+    except Exception as error:
+        raise ZooError(f"{failure}: {reason(error)}") from error
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> ZooError:

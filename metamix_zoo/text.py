@@ -1,4 +1,8 @@
-"""Users' text, made safe to show."""
+"""Text for messages and names: safe to show, and short."""
+
+import hashlib
+import json
+from collections.abc import Sequence
 
 
 def printable(text: str) -> str:
@@ -10,3 +14,12 @@ def spreadsheet_text(text: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
     text = printable(text)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def listed(items: Sequence[object], most: int = 5, separator: str = ", ") -> str:
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return separator.join(map(str, items[:most])) + more
+
+
+def short_digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:8]

@@ -4,8 +4,8 @@ import sys
 from pathlib import Path
 
 from metamix_zoo.errors import ZooError
-from metamix_zoo.evaluation.results import short_digest
 from metamix_zoo.files import write_bytes
+from metamix_zoo.text import short_digest
 from tools.ablation import ablation_tables
 from tools.leaderboard import PICTURE, Leaderboard
 

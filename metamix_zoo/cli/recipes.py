@@ -11,8 +11,7 @@ from metamix_zoo.cli.options import Assignments, Plugins, RecipeName, Seed
 from metamix_zoo.errors import unknown
 from metamix_zoo.recipe.compose import load_recipe, parse_overrides
 from metamix_zoo.recipe.parts import list_recipes
-from metamix_zoo.zoo.index import list_models
-from metamix_zoo.zoo.scores import model_scores
+from metamix_zoo.zoo.index import list_models, model_scores
 
 
 def list_command(

@@ -7,7 +7,6 @@ from typer import Argument, Option
 
 from metamix_zoo.cli.options import Overwrite, Plugins
 from metamix_zoo.progress import Reporter
-from metamix_zoo.recipe.plugins import load_plugins
 from metamix_zoo.text import printable
 
 
@@ -25,6 +24,5 @@ def report(
     """Compare runs: an HTML page, tables as Markdown, CSV and LaTeX, and plots."""
     from metamix_zoo.report.write import write_report
 
-    load_plugins(plugins or [])
     page = write_report(sources, out, Reporter().say, overwrite=overwrite)
     print(printable(f"The report is {page}; its tables and plots are beside it"))

@@ -58,7 +58,7 @@ def add(
 
 def verify(model: ModelName = DEFAULT_MODEL) -> None:
     """Check a model's checksums, and that it gives its stored logits."""
-    from metamix_zoo.zoo.verifying import check_probe
+    from metamix_zoo.zoo.checkpoint import check_probe
 
     loaded = metamix_zoo.create_model(model)
     difference = check_probe(loaded)

@@ -48,11 +48,10 @@ def sweep(
     if per_gpu and slurm:
         raise ZooError("--per-gpu is for this machine; on Slurm each run is a job of its own")
 
-    from metamix_zoo.sweep.job import Options
+    from metamix_zoo.sweep.job import Options, Status
     from metamix_zoo.sweep.local import run_locally
     from metamix_zoo.sweep.plan import plan
     from metamix_zoo.sweep.slurm import run_on_slurm, sbatch_options
-    from metamix_zoo.sweep.status import Status
 
     data_dir = data_dir and data_dir.expanduser().absolute()
     options = Options(

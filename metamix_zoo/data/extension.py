@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metamix_zoo.data.folders import listed
 from metamix_zoo.data.kept import joined
 from metamix_zoo.data.own import read_own_folder
 from metamix_zoo.data.split import Dataset, Split
 from metamix_zoo.data.trained import NOT_FOUND, Trained, look_up
 from metamix_zoo.errors import ZooError
 from metamix_zoo.recipe.schema import OWN_DATA
+from metamix_zoo.text import listed
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from metamix_zoo.data.images import read_image
 from metamix_zoo.data.split import Split
 from metamix_zoo.data.tree import image_files, subfolders
 from metamix_zoo.errors import ZooError
+from metamix_zoo.text import listed
 
 _DECODE_AHEAD = 256
 _MOST_NAMED = 100
@@ -60,8 +61,3 @@ def _decode(files: Sequence[Path], size: int, as_stored: bool) -> Iterator[np.nd
     if errors:
         named = listed([error.removeprefix("cannot read ") for error in errors], _MOST_NAMED, " | ")
         raise ZooError(f"cannot read {len(errors):,} images; mend or remove them: {named}")
-
-
-def listed(items: Sequence[object], most: int = 5, separator: str = ", ") -> str:
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return separator.join(map(str, items[:most])) + more

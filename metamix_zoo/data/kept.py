@@ -23,13 +23,11 @@ class KeptData:
     test: Split
     old_digests: np.ndarray | None = None  # of its training images; formats 1 to 3 kept them here
 
-    def write(self, run: Path) -> None:
-        write_pixels(run / KEPT / _PIXELS, _images([self.test]))
-        index = {
-            "shape": [len(self.test), *self.test.images.shape[1:]],
-            "labels": self.test.row_labels.tolist(),
-        }
-        write_document(run / KEPT / _INDEX, index)
+
+def write_kept_data(run: Path, test: Split) -> None:
+    write_pixels(run / KEPT / _PIXELS, _images([test]))
+    index = {"shape": [len(test), *test.images.shape[1:]], "labels": test.row_labels.tolist()}
+    write_document(run / KEPT / _INDEX, index)
 
 
 def has_kept_data(run: Path) -> bool:

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from metamix_zoo.data.folders import listed
 from metamix_zoo.data.tree import Folder, scan
 from metamix_zoo.errors import ZooError
+from metamix_zoo.text import listed
 
 Purpose = Literal["train", "extend", "score"]
 ClassFolders = dict[str, Folder]

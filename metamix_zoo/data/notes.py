@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from metamix_zoo.data.folders import listed
 from metamix_zoo.data.layout import Layout
 from metamix_zoo.data.split import Split
 from metamix_zoo.data.tree import Folder
+from metamix_zoo.text import listed
 
 
 def counts(layout: Layout, classes: Sequence[str], train: Split | None, test: Split) -> list[str]:

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from metamix_zoo.data import notes
-from metamix_zoo.data.folders import listed, read_files
+from metamix_zoo.data.folders import read_files
 from metamix_zoo.data.layout import ClassFolders, Layout, Purpose, find_layout
 from metamix_zoo.data.split import Dataset, Split, everything, hold_out
 from metamix_zoo.data.trained import Trained
 from metamix_zoo.errors import ZooError
 from metamix_zoo.recipe.schema import OWN_DATA
-from metamix_zoo.text import printable
+from metamix_zoo.text import listed, printable
 
 TEST_SHARE = 0.2
 _MOST_CONFLICTS_NAMED = 20

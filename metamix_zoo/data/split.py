@@ -106,9 +106,6 @@ class Selection:
     def labels(self) -> Tensor:
         return self.split.labels[self.rows]
 
-    def as_split(self) -> Split:
-        return Split(self.split.images, self.split.labels, self.rows)
-
     def of_classes(self, classes: list[int]) -> "Selection":
         return self[torch.isin(self.labels, torch.tensor(classes))]
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from metamix_zoo.devices import pick_device
-from metamix_zoo.errors import ZooError, unknown
+from metamix_zoo.errors import ZooError, explained, unknown
 
 Model = Callable[[Tensor], Tensor]
 PerChannel = float | Sequence[float]
@@ -72,7 +72,7 @@ class ExternalClassifier:
             raise ZooError("mean and std are each one number or three, and std is positive")
         chunks = map(self.resize or nn.Identity(), images.split(self.chunk))
         failure = f"the model failed on images of shape {tuple(images.shape[1:])}"
-        with blaming(failure), torch.inference_mode(), _eval_mode(self.model):
+        with explained(failure), torch.inference_mode(), _eval_mode(self.model):
             logits = [self._logits((chunk / 255 - mean) / std) for chunk in chunks]
         return torch.cat(logits).to(images.device)[:, self.columns or slice(None)]
 
@@ -88,18 +88,6 @@ class ExternalClassifier:
                 f"task map needs {self.classes} logits for each; pass its own map as tasks="
             )
         return logits
-
-
-@contextmanager
-def blaming(failure: str) -> Iterator[None]:
-    """Whatever other people's code raises, as one line."""
-    try:
-        yield
-    except ZooError:
-        raise
-    except Exception as error:
-        reason = str(error).strip().partition("\n")[0]
-        raise ZooError(f"{failure}: {type(error).__name__}: {reason}") from error
 
 
 @contextmanager

@@ -28,7 +28,6 @@ from metamix_zoo.documents import (
 )
 from metamix_zoo.errors import ZooError, unknown
 from metamix_zoo.evaluation.benchmark import Benchmark
-from metamix_zoo.evaluation.classes import class_scores
 from metamix_zoo.evaluation.classifier import (
     ExternalClassifier,
     Model,
@@ -41,7 +40,7 @@ from metamix_zoo.evaluation.model_data import scoring_data, training_data
 from metamix_zoo.evaluation.released import ReleasedArrays
 from metamix_zoo.evaluation.results import average, is_own_test_score, robust_summary
 from metamix_zoo.evaluation.scaling import check_input_scaling
-from metamix_zoo.evaluation.scoring import Classify
+from metamix_zoo.evaluation.scoring import Classify, class_scores
 from metamix_zoo.evaluation.transfer import kept_models, robust_backward_transfer
 from metamix_zoo.files import FORMAT_VERSION
 from metamix_zoo.models.inference import InferenceNetwork

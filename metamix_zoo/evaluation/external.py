@@ -6,7 +6,7 @@ import pkgutil
 import re
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,11 +15,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from metamix_zoo.data.tasks import TaskMap, classes_in
-from metamix_zoo.documents import Header, ModelInfo, StepCount
-from metamix_zoo.errors import ZooError
-from metamix_zoo.evaluation.classifier import ExternalClassifier, Model, PerChannel, blaming, placed
-from metamix_zoo.evaluation.results import short_digest
+from metamix_zoo.documents import ModelInfo, StepCount, step_count
+from metamix_zoo.errors import ZooError, explained
+from metamix_zoo.evaluation.classifier import ExternalClassifier, Model, PerChannel, placed
 from metamix_zoo.files import Document
+from metamix_zoo.text import short_digest
 from metamix_zoo.zoo.checkpoint import CONFIG
 from metamix_zoo.zoo.hub import download, parse_hub_id
 from metamix_zoo.zoo.index import full_name
@@ -51,7 +51,7 @@ class ExternalModel:
     dataset: str | None = None
     image_size: int | None = None
     tasks: list[list[str]] | None = None
-    progress: StepCount = field(default_factory=lambda: StepCount())
+    progress: StepCount | None = None
 
     def classifier(
         self,
@@ -84,7 +84,7 @@ class ExternalModel:
             "id": short_digest(classifier(probe).half().tolist()),
             "mean": classifier.mean,
             "std": classifier.std,
-            **self.progress,
+            **(self.progress or {}),
         }
 
     def _columns(self, classes: Sequence[str]) -> list[int] | None:
@@ -111,7 +111,7 @@ def as_external(model: Model) -> ExternalModel:
         normalises_itself=True,
         dataset=model.recipe.data.name,
         image_size=model.preprocess.image_size,
-        progress=_progress(model.header) if model.tasks else {},
+        progress=step_count(model.header) if model.tasks and model.header else None,
     )
 
 
@@ -153,7 +153,7 @@ def _is_timm_config(path: Path) -> bool:
 def _timm_model(source: str, name: str) -> ExternalModel:
     import timm
 
-    with blaming(f"timm cannot load {name}"):
+    with explained(f"timm cannot load {name}"):
         model = timm.create_model(source, pretrained=True)
         config = timm.data.resolve_model_data_config(model)
         resize = timm.data.create_transform(**config, normalize=False)
@@ -176,7 +176,7 @@ class OnnxModel:
 
         options = SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
-        with blaming(f"onnxruntime cannot load {path}"):
+        with explained(f"onnxruntime cannot load {path}"):
             self.session = InferenceSession(path, options, providers=["CPUExecutionProvider"])
         inputs = self.session.get_inputs()
         sizes = [size if isinstance(size, int) else None for i in inputs for size in i.shape]
@@ -205,7 +205,9 @@ def _onnx_model(path: Path) -> ExternalModel:
         count = (model.session.get_outputs()[0].shape or [None])[-1]
         labels = [f"logit {i}" for i in range(count)] if isinstance(count, int) else None
         return ExternalModel(model, path.name, labels=labels)
-    names = json.loads(metadata["labels"])
+    names, progress = json.loads(metadata["labels"]), None
+    if {"steps", "total_steps"} <= metadata.keys():
+        progress = StepCount(steps=int(metadata["steps"]), total_steps=int(metadata["total_steps"]))
     return ExternalModel(
         model,
         path.name,
@@ -214,14 +216,8 @@ def _onnx_model(path: Path) -> ExternalModel:
         dataset=metadata.get("dataset"),
         image_size=int(metadata.get("image_size", 0)) or None,
         tasks=[[names[i] for i in task] for task in json.loads(metadata["tasks"])],
-        progress=_progress(metadata),
+        progress=progress,
     )
-
-
-def _progress(header: Header | dict[str, str]) -> StepCount:
-    if "steps" not in header or "total_steps" not in header:
-        return {}
-    return {"steps": int(header["steps"]), "total_steps": int(header["total_steps"])}
 
 
 def _imported_model(module: str, attribute: str) -> ZooModel | ExternalModel:
@@ -231,7 +227,7 @@ def _imported_model(module: str, attribute: str) -> ZooModel | ExternalModel:
         folder, module = Path(module).expanduser().parent, Path(module).stem
     sys.path.insert(0, str(folder.absolute()))  # as under `python -m`; the model may import later
     name = f"{module}:{attribute}"
-    with blaming(f"cannot load {name}"):
+    with explained(f"cannot load {name}"):
         found = pkgutil.resolve_name(name)
         if callable(found) and not isinstance(found, nn.Module) and _needs_no_argument(found):
             found = found()

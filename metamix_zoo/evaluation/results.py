@@ -1,6 +1,5 @@
 """The results document: means over severities and corruptions, and its file's name."""
 
-import hashlib
 import json
 import re
 from collections.abc import Sequence
@@ -21,6 +20,7 @@ from metamix_zoo.documents import (
 )
 from metamix_zoo.evaluation.scoring import SCENARIOS, mean_of_known
 from metamix_zoo.outputs import open_output, starts_with
+from metamix_zoo.text import short_digest
 from metamix_zoo.zoo.index import read_index
 
 FULL_BENCHMARK = "test-all.json"
@@ -76,16 +76,17 @@ def is_own_test_score(results: Setup) -> bool:
     )
 
 
+def is_other_test(results: Setup) -> bool:
+    """Whether these are neither the model's test score nor of its held-out images."""
+    return results["data"]["split"] != "validation" and not is_own_test_score(results)
+
+
 def is_of_other_images(results: Setup) -> bool:
     data, own = results["data"], results["model"].get("trained_on")
     if own is None:
         return False
     is_test = data["split"] == "test"
     return data["fingerprint"] != own["test_fingerprint" if is_test else "train_fingerprint"]
-
-
-def short_digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:8]
 
 
 def file_name(results: Setup) -> str:

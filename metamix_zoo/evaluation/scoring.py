@@ -1,6 +1,6 @@
-"""From logits to counts by task: the one place where Class-IL and Task-IL are defined."""
+"""From logits to scores by task and class: the one place where Class-IL and Task-IL are defined."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import fmean
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from metamix_zoo.data.split import Selection
 from metamix_zoo.data.tasks import TaskMap, classes_in
-from metamix_zoo.documents import ByTask, Scenario, Score
+from metamix_zoo.documents import ByTask, ClassScores, Mistake, Scenario, Score
 from metamix_zoo.errors import ZooError
 
 SCENARIOS: tuple[Scenario, ...] = ("class_il", "task_il")
@@ -16,6 +16,7 @@ Classify = Callable[[Tensor], Tensor]  # uint8 images to logits
 Batches = Iterable[tuple[Tensor, Tensor]]  # uint8 images and their labels
 
 _CALIBRATION_BINS = 15
+_MISTAKES = 24
 
 
 def batches(
@@ -108,3 +109,31 @@ def known(values: Iterable[float | None]) -> list[float]:
 
 def mean_of_known(values: Iterable[float | None]) -> float | None:
     return fmean(present) if (present := known(values)) else None
+
+
+def class_scores(answers: Tally, names: Sequence[str], rows: Tensor | None) -> ClassScores:
+    """Class-IL. Mistakes are listed if `rows` says where the run keeps each image."""
+    labels, chosen, _, confidence = answers.answers()
+    wrong = chosen != labels
+    accuracy = accuracy_by(labels, ~wrong, len(names))
+    cells, counts = (labels * len(names) + chosen)[wrong].unique(return_counts=True)
+    confusions = torch.stack([cells // len(names), cells % len(names), counts], 1)
+    scores: ClassScores = {
+        "names": list(names),
+        "images": labels.bincount(minlength=len(names)).tolist(),
+        "accuracy": accuracy,
+        "balanced_accuracy": mean_of_known(accuracy),
+        "confusions": confusions[counts.argsort(descending=True, stable=True)].tolist(),
+    }
+    if rows is not None:
+        by_confidence = confidence.argsort(descending=True, stable=True)
+        scores["mistakes"] = [
+            Mistake(
+                row=int(rows[image]),
+                true=int(labels[image]),
+                predicted=int(chosen[image]),
+                confidence=round(float(confidence[image]), 4),
+            )
+            for image in by_confidence[wrong[by_confidence]][:_MISTAKES]
+        ]
+    return scores

@@ -1,1 +1,1 @@
-"""The ResNet-18."""
+"""timm's networks, as they are trained, scored and handed to users."""

@@ -3,19 +3,18 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from metamix_zoo.documents import step_count
+from metamix_zoo.documents import step_count, unfinished
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import write_bytes
 from metamix_zoo.publish.release import collect
 from metamix_zoo.recipe.comparability import changed_settings
 from metamix_zoo.recipe.schema import OWN_DATA
 from metamix_zoo.zoo import index
-from metamix_zoo.zoo.checkpoint import HISTORY, load_model, save_model
+from metamix_zoo.zoo.checkpoint import HISTORY, check_probe, load_model, save_model
 from metamix_zoo.zoo.hub import HubId
 from metamix_zoo.zoo.index import IndexEntry, bundled_folder, read_index, replacing_index
 from metamix_zoo.zoo.loading import create_model, locate
 from metamix_zoo.zoo.model import ZooModel
-from metamix_zoo.zoo.verifying import check_probe
 
 _ROOM = 95_000_000  # bytes of bundled files, in a wheel that must stay under 100 MB
 
@@ -74,9 +73,8 @@ def _size(folder: Path) -> int:
 
 
 def _check_earns_its_name(model: ZooModel, source: str) -> None:
-    steps, total = model.header["steps"], model.header["total_steps"]
-    if steps < total:
-        raise ZooError(f"{source} is unfinished (step {steps:,} of {total:,}); finish it first")
+    if progress := unfinished(model.header):
+        raise ZooError(f"{source} is unfinished ({progress}); finish it first")
     if model.recipe.data.name == OWN_DATA:
         raise ZooError(f"{source} learned your own images, which no zoo name describes; publish it")
     if (changes := changed_settings(model.recipe)) is None:

@@ -19,8 +19,8 @@ from metamix_zoo.evaluation.external import ONNX_INPUT
 from metamix_zoo.files import write_bytes
 from metamix_zoo.outputs import check_output
 from metamix_zoo.randomness import Random
+from metamix_zoo.zoo.checkpoint import logits_agree
 from metamix_zoo.zoo.model import ZooModel
-from metamix_zoo.zoo.verifying import logits_agree
 
 Size = tuple[int, int]
 

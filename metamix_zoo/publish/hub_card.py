@@ -8,7 +8,7 @@ from huggingface_hub import EvalResult, ModelCardData
 from metamix_zoo.corruptions.names import select
 from metamix_zoo.data.sources import SOURCES
 from metamix_zoo.documents import Results, unfinished
-from metamix_zoo.evaluation.results import file_name, is_own_test_score
+from metamix_zoo.evaluation.results import file_name, is_other_test
 from metamix_zoo.evaluation.tables import SCENARIO_TITLES, percent
 from metamix_zoo.markdown import bullets, code_block, plain, table
 from metamix_zoo.publish.release import Release
@@ -67,7 +67,7 @@ def _metadata(release: Release, repo: str) -> ModelCardData:
         )
         for results in release.results.values()
         # Leaderboards read this without the card's warnings.
-        if not is_paused and not _is_other_test(results)
+        if not is_paused and not is_other_test(results)
         for kind, score in (("clean", results["clean"]), ("robust", results["robust"]))
         if score
         for scenario, title in SCENARIO_TITLES.items()
@@ -110,13 +110,9 @@ def _results(release: Release) -> str:
     return f"{about} {plain(' '.join(caveats(release.model.recipe)))}\n\n{figures}"
 
 
-def _is_other_test(results: Results) -> bool:
-    return results["data"]["split"] != "validation" and not is_own_test_score(results)
-
-
 def _images(results: Results) -> str:
     data = results["data"]
-    if _is_other_test(results):
+    if is_other_test(results):
         return f"{data['images']:,} images, not the model's own test set and tasks"
     return f"{'a sample of ' * bool(data['limit'])}{data['images']:,} {data['split']} images"
 
@@ -144,9 +140,7 @@ def _commands(release: Release) -> list[str]:
     if unfinished(header):
         train.append(f"--max-steps {header['steps']}")
     evaluations = [
-        _eval_command(results)
-        for results in release.results.values()
-        if not _is_other_test(results)
+        _eval_command(results) for results in release.results.values() if not is_other_test(results)
     ]
     return [" ".join(train), *dict.fromkeys(evaluations)]
 

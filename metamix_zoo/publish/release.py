@@ -4,18 +4,24 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
-from metamix_zoo.documents import History, Results, read_history, read_results
+from metamix_zoo.documents import Results, read_history, read_results
 from metamix_zoo.errors import ZooError
 from metamix_zoo.recipe.flat import flatten
-from metamix_zoo.zoo.checkpoint import CONFIG, HISTORY, RESULTS, WEIGHTS, load_model, part_file
+from metamix_zoo.zoo.checkpoint import (
+    CONFIG,
+    HISTORY,
+    RESULTS,
+    WEIGHTS,
+    check_probe,
+    load_model,
+    part_file,
+)
 from metamix_zoo.zoo.model import ZooModel
-from metamix_zoo.zoo.verifying import check_probe
 
 
 @dataclass(frozen=True)
 class Release:
     model: ZooModel
-    history: History
     results: dict[str, Results]
     files: dict[str, bytes]
     left_out: list[str]  # files under results/ that are not results of these weights
@@ -35,7 +41,7 @@ def collect(run: Path) -> Release:
                 raise ZooError(f"{run / name} holds the local path {text}, so it is not shared")
     names = [CONFIG, WEIGHTS, *map(part_file, model.parts), HISTORY, *results]
     files = {name: (run / name).read_bytes() for name in names}
-    return Release(model, history, results, files, [n for n in candidates if n not in results])
+    return Release(model, results, files, [n for n in candidates if n not in results])
 
 
 def belongs_to_weights(name: str) -> bool:

@@ -1,10 +1,11 @@
 """A group's conditions in words, with everything that limits what its figures mean."""
 
 from metamix_zoo.corruptions.names import TEST
-from metamix_zoo.evaluation.results import averaged_names, short_digest
+from metamix_zoo.evaluation.results import averaged_names
 from metamix_zoo.recipe.comparability import caveats
 from metamix_zoo.report.grouping import MOST_IN_A_LABEL, Group, show_settings
 from metamix_zoo.report.result import Conditions
+from metamix_zoo.text import short_digest
 
 _DIGITS = 8
 _UNKNOWN = (

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from statistics import fmean, stdev
 
 from metamix_zoo.documents import History
-from metamix_zoo.evaluation.results import short_digest
 from metamix_zoo.recipe.comparability import changed_settings
 from metamix_zoo.recipe.flat import FlatSettings, differences
 from metamix_zoo.report.result import CLEAN, PARENT, ROBUST, Conditions, Result
+from metamix_zoo.text import short_digest
 
 MOST_IN_A_LABEL = 3  # settings
 _LONGEST_LIST = 30  # characters

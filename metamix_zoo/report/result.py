@@ -5,7 +5,7 @@ from pathlib import Path
 
 from metamix_zoo.corruptions.names import IDENTITY, TEST, VALIDATION
 from metamix_zoo.documents import History, Results, Scenario, unfinished
-from metamix_zoo.evaluation.results import is_own_test_score
+from metamix_zoo.evaluation.results import is_other_test
 from metamix_zoo.evaluation.scoring import SCENARIOS
 from metamix_zoo.recipe.flat import FlatSettings
 from metamix_zoo.recipe.migration import settings_of
@@ -69,9 +69,8 @@ class Result:
     @property
     def machines(self) -> list[str]:
         """What the model was trained on."""
-        hardware = (
-            training.get("hardware", []) if (training := self.document.get("training")) else []
-        )
+        training = self.document.get("training")
+        hardware = training.get("hardware", []) if training else []
         return [f"{h['device']}, {h['precision']}, threads: {h['threads']}" for h in hardware]
 
     @classmethod
@@ -139,6 +138,7 @@ def _optional_scores(results: Results, scenario: Scenario) -> dict[str, float]:
 def _conditions(results: Results, settings: FlatSettings) -> Conditions:
     model, data, corruptions = results["model"], results["data"], results["corruptions"]
     tasks = tuple(tuple(sorted(task)) for task in results["tasks"])
+    trained_on = model.get("trained_on")
     return Conditions(
         data=str(data["name"]),
         split=str(data["split"]),
@@ -154,12 +154,8 @@ def _conditions(results: Results, settings: FlatSettings) -> Conditions:
         task_classes=None if settings.get("data.shuffle_classes") else tasks,
         protocol=settings.get("protocol"),
         buffer_size=settings.get("learner.buffer_size") or None,
-        train_fingerprint=model["trained_on"].get("train_fingerprint")
-        if "trained_on" in model
-        else None,
+        train_fingerprint=trained_on.get("train_fingerprint") if trained_on else None,
         held_out=settings.get("data.validation"),
-        other_test=(data["split"] != "validation" and not is_own_test_score(results))
-        if settings
-        else None,
+        other_test=is_other_test(results) if settings else None,
         unfinished=unfinished(model),
     )

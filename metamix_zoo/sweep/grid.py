@@ -7,9 +7,9 @@ from itertools import product
 from math import prod
 
 from metamix_zoo.errors import ZooError
-from metamix_zoo.evaluation.results import short_digest
 from metamix_zoo.recipe.flat import flatten
 from metamix_zoo.recipe.schema import Recipe
+from metamix_zoo.text import short_digest
 
 Point = dict[str, str]  # a value for each key, as typed
 

@@ -1,8 +1,8 @@
-"""One run of a sweep: how far it has come, and the commands that take it further."""
+"""The runs of a sweep: how far each has come, and the commands that take it further."""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from metamix_zoo.documents import History, Results, read_config, read_history, r
 from metamix_zoo.errors import ZooError
 from metamix_zoo.outputs import check_output, starts_with
 from metamix_zoo.recipe.schema import OWN_DATA, Recipe
+from metamix_zoo.text import printable
 from metamix_zoo.training.run_folder import check_usable
 from metamix_zoo.zoo.checkpoint import CONFIG, HISTORY, RESULTS, WEIGHTS, task_folder
 from metamix_zoo.zoo.tensor_file import read_tensors
@@ -170,3 +171,25 @@ class Job:
 
 def _fingerprint(dataset: Dataset) -> Fingerprint:
     return list(dataset.classes), dataset.train.fingerprint, dataset.test.fingerprint
+
+
+class Status:
+    """By job name: the state of each run that can go on, and the cause of each failure."""
+
+    def __init__(self, jobs: Sequence[Job], failures: dict[str, str] | None = None) -> None:
+        self.jobs, self.failures = jobs, dict(failures or {})
+        self.states: dict[str, str] = {}
+        for job in jobs:
+            try:
+                if job.name not in self.failures:
+                    self.states[job.name] = job.state()
+            except (ValueError, OSError) as error:
+                self.failures[job.name] = str(error)
+        self.left = [job for job in jobs if self.states.get(job.name, DONE) != DONE]
+
+    def summary(self) -> str:
+        states = self.states | {name: f"failed: {why}" for name, why in self.failures.items()}
+        width, left = max(map(len, states)), len(self.left)
+        lines = [printable(f"{job.name:{width}}  {states[job.name]}") for job in self.jobs]
+        total = f"{len(self.states) - left} done, {left} left, {len(self.failures)} failed"
+        return "\n".join([*lines, total])

@@ -14,8 +14,7 @@ import torch
 
 from metamix_zoo.devices import is_gpu_refusal
 from metamix_zoo.progress import Reporter
-from metamix_zoo.sweep.job import Command, Job, is_log
-from metamix_zoo.sweep.status import Status
+from metamix_zoo.sweep.job import Command, Job, Status, is_log
 from metamix_zoo.text import printable
 from metamix_zoo.training.stopping import StopRequests
 

@@ -18,9 +18,8 @@ from metamix_zoo.errors import ZooError
 from metamix_zoo.files import write_bytes
 from metamix_zoo.outputs import check_output, starts_with
 from metamix_zoo.recipe.plugins import load_plugins
-from metamix_zoo.sweep.job import DONE, Job
+from metamix_zoo.sweep.job import DONE, Job, Status
 from metamix_zoo.sweep.local import Slot, run_jobs
-from metamix_zoo.sweep.status import Status
 from metamix_zoo.training.stopping import StopRequests
 
 SbatchOptions = dict[str, Any]  # by sbatch's long names, with _ for -

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from metamix_zoo.errors import with_type
 from metamix_zoo.randomness import label_salt
 from metamix_zoo.training.parity import Step, check_against_eager, preserved_state
 from metamix_zoo.training.step import TrainingStep
@@ -76,7 +77,7 @@ def accelerate(
                 candidate(images, labels)
             check_against_eager(candidate, step, images, labels)
         except Exception as error:  # compilers and drivers fail in ways that cannot be listed
-            warn(f"{failure} ({type(error).__name__}: {str(error).strip().partition(chr(10))[0]})")
+            warn(f"{failure} ({with_type(error)})")
             return None
         return candidate
 

@@ -9,12 +9,10 @@ from typing import Any
 import torch
 
 from metamix_zoo.data.extension import extended_data
-from metamix_zoo.data.kept import KeptData
 from metamix_zoo.data.migration import old_run_dataset
 from metamix_zoo.data.tasks import classes_in
 from metamix_zoo.documents import Matrix, Parent, Scenario, read_history
 from metamix_zoo.errors import ZooError
-from metamix_zoo.evaluation.scoring import SCENARIOS
 from metamix_zoo.recipe.compose import load_recipe
 from metamix_zoo.recipe.registry import find
 from metamix_zoo.recipe.schema import OWN_DATA, DataSettings, Recipe
@@ -73,7 +71,6 @@ def plan_extension(
         config,
         curriculum,
         partial(inheritance.grown_state, recipe, len(dataset.classes), corrections, device),
-        KeptData(dataset.test),
         _earlier_rows(model, curriculum.first_task),
     )
 
@@ -97,4 +94,4 @@ def _earlier_rows(model: ZooModel, count: int) -> dict[Scenario, Matrix]:
     path = model.folder / HISTORY
     if path.is_file() and (history := read_history(path))["scored_on"] == "test":
         return {name: matrix[:count] for name, matrix in history["accuracy_matrix"].items()}
-    return {name: [[None] * (row + 1) for row in range(count)] for name in SCENARIOS}
+    return {}

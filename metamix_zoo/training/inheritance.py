@@ -10,6 +10,7 @@ from metamix_zoo.data.kept import read_trained
 from metamix_zoo.data.split import Selection
 from metamix_zoo.data.trained import Trained
 from metamix_zoo.devices import exact_float32, pick_precision
+from metamix_zoo.documents import unfinished
 from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.model_data import kept_data, training_data
 from metamix_zoo.randomness import Random
@@ -25,9 +26,8 @@ class Inheritance:
     def __init__(self, model: ZooModel, data_dir: Path | str | None) -> None:
         assert model.folder is not None
         self.model, self.state_file = model, model.folder / STATE
-        steps, total = model.header["steps"], model.header["total_steps"]
-        if steps < total:
-            raise ZooError(f"the run is unfinished (step {steps:,} of {total:,}); finish it first")
+        if progress := unfinished(model.header):
+            raise ZooError(f"the run is unfinished ({progress}); finish it first")
         kept = kept_data(model) if self.state_file.is_file() else None
         if kept and (trained := read_trained(model.config, kept)):
             self.test, self.trained = kept.test, trained

@@ -6,12 +6,11 @@ from functools import partial
 from pathlib import Path
 
 from metamix_zoo.data.datasets import load_dataset
-from metamix_zoo.data.kept import KeptData
 from metamix_zoo.data.migration import old_run_dataset
 from metamix_zoo.documents import Config, Matrix, Scenario, read_config
 from metamix_zoo.errors import ZooError
 from metamix_zoo.models.architecture import Architecture
-from metamix_zoo.recipe.schema import OWN_DATA, Recipe
+from metamix_zoo.recipe.schema import Recipe
 from metamix_zoo.training.curriculum import Curriculum
 from metamix_zoo.training.step import TrainingStep, new_step
 from metamix_zoo.zoo.backbones import describe_network, load_backbone
@@ -24,7 +23,6 @@ class Plan:
     config: Config
     curriculum: Curriculum
     first_state: Callable[[], TrainingStep]  # not called when a run resumes
-    kept: KeptData | None = None
     earlier_rows: dict[Scenario, Matrix] = field(default_factory=dict)  # of the accuracy matrices
 
 
@@ -46,5 +44,4 @@ def plan_run(recipe: Recipe, data_dir: Path | str | None, folder: Path) -> Plan:
     )
     architecture = Architecture(**config["model_args"])
     first_state = partial(new_step, recipe, len(dataset.classes), architecture, prepare)
-    kept = KeptData(dataset.test) if dataset.name == OWN_DATA else None
-    return Plan(recipe, config, curriculum, first_state, kept)
+    return Plan(recipe, config, curriculum, first_state)

@@ -3,6 +3,7 @@
 from math import isfinite
 from pathlib import Path
 
+from metamix_zoo.data.kept import write_kept_data
 from metamix_zoo.data.split import Selection
 from metamix_zoo.data.tasks import classes_in
 from metamix_zoo.documents import History, Matrix, StepCount
@@ -12,6 +13,7 @@ from metamix_zoo.evaluation.scoring import SCENARIOS, batches, score, without_im
 from metamix_zoo.files import write_document
 from metamix_zoo.models.architecture import Architecture
 from metamix_zoo.models.inference import InferenceNetwork
+from metamix_zoo.recipe.schema import OWN_DATA
 from metamix_zoo.training.plan import Plan
 from metamix_zoo.training.run_folder import STATE
 from metamix_zoo.training.step import new_step
@@ -34,7 +36,7 @@ class Run:
             )
         else:
             self.step = plan.first_state()
-        # In joint training no earlier task was ever scored by itself.
+        # Joint training, or a parent run scored on other images, leaves earlier rows unknown.
         unscored: Matrix = [[None] * (task + 1) for task in range(curriculum.first_task)]
         self.history: History = {
             "name": recipe.name,
@@ -67,8 +69,8 @@ class Run:
             self.saved_steps = self.steps
         else:
             self._name_classes()
-            if plan.kept:
-                plan.kept.write(folder)
+            if curriculum.dataset.name == OWN_DATA:
+                write_kept_data(folder, curriculum.dataset.test)
 
     @property
     def steps(self) -> int:

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from metamix_zoo.documents import Backbone, NetworkConfig
-from metamix_zoo.errors import ZooError
+from metamix_zoo.errors import ZooError, first_line
 from metamix_zoo.models.architecture import Architecture
 from metamix_zoo.models.network import Network
 from metamix_zoo.recipe.schema import Recipe
@@ -64,9 +64,8 @@ def load_backbone(network: Network, recipe: Recipe, config: NetworkConfig) -> No
             torch.testing.assert_close(found, expected, atol=1e-2, rtol=1e-2)
             network.train()
     except Exception as error:  # each of a thousand architectures fails in its own way
-        reason = str(error).strip().partition("\n")[0]
         raise ZooError(
-            f"{source.repo} does not work as a backbone at {size} px ({reason}); "
+            f"{source.repo} does not work as a backbone at {size} px ({first_line(error)}); "
             "try its own size as model.input_size, or another backbone"
         ) from error
 

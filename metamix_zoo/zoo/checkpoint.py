@@ -30,6 +30,8 @@ HISTORY = "training.json"
 RESULTS = "results"
 
 _PROBE_IMAGES = 2
+# Float32 kernels differ by about 1e-5 between machines; wrong preprocessing, by about 1.
+_TOLERANCE = 1e-3
 
 
 def make_config(recipe: Recipe, dataset: Dataset, tasks: TaskMap, network: NetworkConfig) -> Config:
@@ -158,3 +160,18 @@ def is_as_stored(model: object) -> TypeGuard[ZooModel]:
         return False
     weights = stored_weights(model, model.header.get("bits", 16))
     return model.header.get("sha256") == checksum(weights, model.header)
+
+
+def logits_agree(found: Tensor, expected: Tensor) -> bool:
+    return found.shape == expected.shape and torch.allclose(found, expected, _TOLERANCE, _TOLERANCE)
+
+
+def check_probe(model: ZooModel) -> float:
+    """The largest difference from the stored probe logits. Loading has checked the checksums."""
+    found, stored = probe_logits(model), torch.tensor(model.header["probe_logits"])
+    if not logits_agree(found, stored):
+        raise ZooError(
+            f"the files of {model.name} are whole, but it does not give its stored probe logits: "
+            "this metamix-zoo or torch computes differently from the one that saved it"
+        )
+    return float((found - stored).abs().max())

@@ -1,12 +1,11 @@
 """Talking to the Hugging Face Hub. Its client is imported only when a request is due."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from metamix_zoo.errors import ZooError
+from metamix_zoo.errors import ZooError, explained, first_line
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w./-]*))?", re.ASCII)
 
@@ -30,7 +29,7 @@ def download(source: HubId, file: str) -> Path:
     from huggingface_hub import hf_hub_download
 
     subject = source if source.revision else f"{source} is not a folder here"
-    with _explained(f"{subject}: cannot fetch its {file} from the Hub"):
+    with explained(f"{subject}: cannot fetch its {file} from the Hub", _reason):
         return Path(hf_hub_download(source.repo, file, revision=source.revision))
 
 
@@ -46,7 +45,7 @@ def upload(
     from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 
     api = HfApi()
-    with _explained(f"cannot publish to {repo}"):
+    with explained(f"cannot publish to {repo}", _reason):
         api.create_repo(repo, private=private, exist_ok=True)
         # create_repo leaves a repo that exists as it is, whatever `private` says.
         found = api.model_info(repo)
@@ -67,16 +66,6 @@ def upload(
     return HubId(repo, commit.oid)
 
 
-@contextmanager
-def _explained(failure: str) -> Iterator[None]:
-    try:
-        yield
-    except ZooError:
-        raise
-    except Exception as error:  # the client passes on its HTTP library's errors, which vary
-        raise ZooError(f"{failure}: {_reason(error)}") from error
-
-
 def _reason(error: Exception) -> str:
     from huggingface_hub import errors
 
@@ -91,4 +80,4 @@ def _reason(error: Exception) -> str:
             return "the repo has no such file"
         case errors.HfHubHTTPError() if error.response.status_code in (401, 403):
             return "the Hub refused your token; run `hf auth login` with one that may write there"
-    return str(error).strip().partition("\n")[0] or type(error).__name__
+    return first_line(error) or type(error).__name__

@@ -11,9 +11,8 @@ from torch.nn import functional as F
 
 from metamix_zoo import ZooError, create_model, evaluate
 from metamix_zoo.data.synthetic import synthetic_dataset
-from metamix_zoo.evaluation.classes import class_scores
 from metamix_zoo.evaluation.results import is_own_test_score
-from metamix_zoo.evaluation.scoring import Tally
+from metamix_zoo.evaluation.scoring import Tally, class_scores
 from metamix_zoo.evaluation.tables import class_tables
 
 DATA = synthetic_dataset()

@@ -17,7 +17,7 @@ from metamix_zoo.markdown import plain
 from metamix_zoo.publish.hub_card import hub_card
 from metamix_zoo.publish.release import collect
 from metamix_zoo.recipe.compose import parse_overrides
-from metamix_zoo.zoo.scores import model_scores
+from metamix_zoo.zoo.index import model_scores
 from tools import cards
 from tools.ablation import ablation_tables
 from tools.leaderboard import PICTURE, Leaderboard
