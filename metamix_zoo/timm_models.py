@@ -12,14 +12,14 @@ from metamix_zoo.errors import ZooError
 from metamix_zoo.zoo.checkpoint import ARCHITECTURE, WEIGHTS
 from metamix_zoo.zoo.hub import HubId
 from metamix_zoo.zoo.index import IndexEntry, full_name, home_of, read_index
-from metamix_zoo.zoo.loading import Source, config_of, create_model
+from metamix_zoo.zoo.loading import ModelSource, config_of, create_model
 from metamix_zoo.zoo.model import timm_config
 
 _ARCHITECTURES = (ARCHITECTURE, "metamix_resnet18")  # in configs of format 4, and of earlier ones
 
 
 def _build(
-    source: Source,
+    source: ModelSource,
     pretrained: bool,
     *,
     features_only: bool = False,
@@ -47,7 +47,7 @@ def _feature_network(model: Any, stages: Sequence[int] | int | None) -> nn.Modul
     return network
 
 
-def _source(name: str, pretrained_cfg: Any) -> Source:
+def _source(name: str, pretrained_cfg: Any) -> ModelSource:
     """timm passes the tag as `pretrained_cfg`, or else the config of a folder or repo."""
     if name not in _ARCHITECTURES and isinstance(pretrained_cfg, str | None):
         return f"{name}.{pretrained_cfg}" if pretrained_cfg else name

@@ -23,7 +23,7 @@ def demo(
     from rich import print as print_table
 
     from metamix_zoo.evaluation.results import file_name, is_results_file, write_results
-    from metamix_zoo.evaluation.tables import SCENARIO_TITLES, figures_table, percent
+    from metamix_zoo.evaluation.terminal import SCENARIO_TITLES, figures_table, percent
     from metamix_zoo.report.write import write_report
     from metamix_zoo.zoo.checkpoint import RESULTS
 

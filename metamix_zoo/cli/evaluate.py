@@ -79,7 +79,7 @@ def evaluate(
     from rich.console import Console
 
     from metamix_zoo.evaluation.results import write_results
-    from metamix_zoo.evaluation.tables import class_tables, results_heading, results_table
+    from metamix_zoo.evaluation.terminal import class_tables, results_heading, results_table
 
     json = json and json.expanduser()
 

@@ -48,13 +48,13 @@ def sweep(
     if per_gpu and slurm:
         raise ZooError("--per-gpu is for this machine; on Slurm each run is a job of its own")
 
-    from metamix_zoo.sweep.job import Options, Status
+    from metamix_zoo.sweep.job import Status, SweepOptions
     from metamix_zoo.sweep.local import run_locally
     from metamix_zoo.sweep.plan import plan
     from metamix_zoo.sweep.slurm import run_on_slurm, sbatch_options
 
     data_dir = data_dir and data_dir.expanduser().absolute()
-    options = Options(
+    options = SweepOptions(
         out.expanduser(),
         tuple(assignments or ()),
         data_dir,

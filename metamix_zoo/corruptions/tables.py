@@ -5,12 +5,12 @@ A row holds the arguments that follow `images` and `random` in the corruption's 
 
 from typing import Any
 
-Table = dict[str, list[tuple[Any, ...]]]
+SeverityTable = dict[str, list[tuple[Any, ...]]]
 
 # The 224 px generator scales its elastic constants by 244: a slip that the released set keeps.
 _SLIP = 244 / 224
 
-_PX_32: Table = {
+_PX_32: SeverityTable = {
     "gaussian_noise": [(0.04,), (0.06,), (0.08,), (0.09,), (0.1,)],
     "shot_noise": [(500,), (250,), (100,), (75,), (50,)],
     "impulse_noise": [(0.01,), (0.02,), (0.03,), (0.05,), (0.07,)],
@@ -50,7 +50,7 @@ _PX_32: Table = {
     "saturate": [(0.3, 0), (0.1, 0), (1.5, 0), (2, 0.1), (2.5, 0.2)],
 }
 
-_PX_64: Table = {
+_PX_64: SeverityTable = {
     "gaussian_noise": [(0.04,), (0.08,), (0.12,), (0.15,), (0.18,)],
     "shot_noise": [(250,), (100,), (50,), (30,), (15,)],
     "impulse_noise": [(0.01,), (0.02,), (0.05,), (0.08,), (0.14,)],
@@ -90,7 +90,7 @@ _PX_64: Table = {
     "saturate": [(0.3, 0), (0.1, 0), (2, 0), (5, 0.1), (30, 0.2)],
 }
 
-_PX_224: Table = {
+_PX_224: SeverityTable = {
     "gaussian_noise": [(0.08,), (0.12,), (0.18,), (0.26,), (0.38,)],
     "shot_noise": [(60,), (25,), (12,), (5,), (3,)],
     "impulse_noise": [(0.03,), (0.06,), (0.09,), (0.17,), (0.27,)],
@@ -130,4 +130,4 @@ _PX_224: Table = {
     "saturate": [(0.3, 0), (0.1, 0), (2, 0), (5, 0.1), (20, 0.2)],
 }
 
-TABLES: dict[str, Table] = {"32": _PX_32, "64": _PX_64, "224": _PX_224}
+TABLES: dict[str, SeverityTable] = {"32": _PX_32, "64": _PX_64, "224": _PX_224}

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from metamix_zoo.data.benchmarks import SOURCES, HubDataset
 from metamix_zoo.data.examples import as_split
 from metamix_zoo.data.folders import read_class_folders
 from metamix_zoo.data.own import read_own_folder
 from metamix_zoo.data.pickles import read_batches, read_entries
-from metamix_zoo.data.sources import SOURCES, Source
 from metamix_zoo.data.split import Dataset, Split
 from metamix_zoo.data.synthetic import synthetic_dataset
 from metamix_zoo.data.tiny_imagenet import read_tiny_imagenet
@@ -71,7 +71,7 @@ def _tiny_imagenet(folder: Path | None, size: int) -> _Found:
     return found
 
 
-def _register_benchmark(name: str, source: Source) -> None:
+def _register_benchmark(name: str, source: HubDataset) -> None:
     @register_dataset(name)
     def load(folder: Path | None, size: int) -> _Found:
         folder = folder or _download(name, source)
@@ -86,7 +86,7 @@ for _name, _source in SOURCES.items():
     _register_benchmark(_name, _source)
 
 
-def _find(name: str, source: Source, folder: Path, size: int) -> _Found:
+def _find(name: str, source: HubDataset, folder: Path, size: int) -> _Found:
     roots = [folder / name, folder / source.repo.partition("/")[2], folder]
     for root in filter(Path.is_dir, roots):
         for read in (_from_torchvision, _from_parquet, _from_class_folders):
@@ -95,7 +95,7 @@ def _find(name: str, source: Source, folder: Path, size: int) -> _Found:
     raise ZooError(f"{name} is not in {folder}; expected {_layouts(source)}")
 
 
-def _layouts(source: Source) -> str:
+def _layouts(source: HubDataset) -> str:
     torchvision = f"torchvision's {source.torchvision.folder}/, " if source.torchvision else ""
     return (
         f"{torchvision}{source.folder}/train-*.parquet from huggingface.co/datasets/{source.repo}, "
@@ -103,7 +103,7 @@ def _layouts(source: Source) -> str:
     )
 
 
-def _from_torchvision(source: Source, root: Path, size: int) -> _Found | None:
+def _from_torchvision(source: HubDataset, root: Path, size: int) -> _Found | None:
     layout = source.torchvision
     if layout is None:
         return None
@@ -115,7 +115,7 @@ def _from_torchvision(source: Source, root: Path, size: int) -> _Found | None:
     return tuple(classes), train, read_batches([folder / layout.test_file], layout.label_key)
 
 
-def _from_parquet(source: Source, root: Path, size: int) -> _Found | None:
+def _from_parquet(source: HubDataset, root: Path, size: int) -> _Found | None:
     folder = root / source.folder if (root / source.folder).is_dir() else root
     train_files, test_files = (
         sorted(folder.glob(f"{prefix}-*.parquet")) for prefix in ("train", source.test_prefix)
@@ -131,7 +131,7 @@ def _from_parquet(source: Source, root: Path, size: int) -> _Found | None:
     return tuple(_MISSPELT_ON_THE_HUB.get(name, name) for name in classes), train, test
 
 
-def _from_class_folders(source: Source, root: Path, size: int) -> _Found | None:
+def _from_class_folders(source: HubDataset, root: Path, size: int) -> _Found | None:
     splits = subfolders(root)
     test = next((splits[n] for n in (source.test_prefix, "test", "val") if n in splits), None)
     if "train" not in splits or test is None:
@@ -142,7 +142,7 @@ def _from_class_folders(source: Source, root: Path, size: int) -> _Found | None:
     return classes, train, read_class_folders(test, classes, size)
 
 
-def _check_class_count(classes: tuple[str, ...], source: Source, folder: Path) -> None:
+def _check_class_count(classes: tuple[str, ...], source: HubDataset, folder: Path) -> None:
     if len(classes) != source.classes:
         raise ZooError(
             f"the data in {folder} has {len(classes)} classes, but {source.repo} has "
@@ -150,7 +150,7 @@ def _check_class_count(classes: tuple[str, ...], source: Source, folder: Path) -
         )
 
 
-def _download(name: str, source: Source) -> Path:
+def _download(name: str, source: HubDataset) -> Path:
     from huggingface_hub import snapshot_download
 
     patterns = [f"{source.folder}/{prefix}-*.parquet" for prefix in ("train", source.test_prefix)]

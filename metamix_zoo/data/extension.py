@@ -13,7 +13,7 @@ from torch import Tensor
 from metamix_zoo.data.kept import joined
 from metamix_zoo.data.own import read_own_folder
 from metamix_zoo.data.split import Dataset, Split
-from metamix_zoo.data.trained import NOT_FOUND, Trained, look_up
+from metamix_zoo.data.trained import NOT_FOUND, TrainedImages, look_up
 from metamix_zoo.errors import ZooError
 from metamix_zoo.recipe.schema import OWN_DATA
 from metamix_zoo.text import listed
@@ -34,7 +34,7 @@ class Corrections:
 
 
 def extended_data(
-    path: Path | str, classes: list[str], earlier_test: Split, trained: Trained
+    path: Path | str, classes: list[str], earlier_test: Split, trained: TrainedImages
 ) -> tuple[Dataset, Corrections]:
     folder = read_own_folder(path, earlier_test.images.shape[2], classes, "extend")
     images, labels = folder.images, folder.images.row_labels

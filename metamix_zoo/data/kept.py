@@ -9,7 +9,7 @@ import torch
 
 from metamix_zoo.data.cache import map_pixels, scratch_images, write_pixels
 from metamix_zoo.data.split import DIGEST, Split
-from metamix_zoo.data.trained import Trained
+from metamix_zoo.data.trained import TrainedImages
 from metamix_zoo.documents import Config, TrainingData
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import read_document, write_document
@@ -44,12 +44,12 @@ def read_kept_data(run: Path, data_config: TrainingData) -> KeptData:
     raise ZooError(f"{run / KEPT} is damaged, or belongs to another run; copy it again")
 
 
-def read_trained(config: Config, kept: KeptData | None) -> Trained | None:
+def read_trained(config: Config, kept: KeptData | None) -> TrainedImages | None:
     """None for a model of formats 1 to 3 that comes without its run folder."""
     if "trained_images" in config:
-        return Trained.from_record(config["trained_images"], config["label_names"])
+        return TrainedImages.from_record(config["trained_images"], config["label_names"])
     if kept and kept.old_digests is not None:
-        return Trained(old_digests=kept.old_digests, old_classes=config["num_classes"])
+        return TrainedImages(old_digests=kept.old_digests, old_classes=config["num_classes"])
     return None
 
 

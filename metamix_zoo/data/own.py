@@ -11,7 +11,7 @@ from metamix_zoo.data import notes
 from metamix_zoo.data.folders import read_files
 from metamix_zoo.data.layout import ClassFolders, Layout, Purpose, find_layout
 from metamix_zoo.data.split import Dataset, Split, everything, hold_out
-from metamix_zoo.data.trained import Trained
+from metamix_zoo.data.trained import TrainedImages
 from metamix_zoo.errors import ZooError
 from metamix_zoo.recipe.schema import OWN_DATA
 from metamix_zoo.text import listed, printable
@@ -98,7 +98,7 @@ class OwnFolder:
         self.check_sizes(train, range(len(self.classes)))
         if not len(test):
             raise ZooError(f"no image is left to test on; {self._conflicts()}")
-        record = Trained.of(train).record(self.classes)
+        record = TrainedImages.of(train).record(self.classes)
         return Dataset(OWN_DATA, self.classes, train, test, self.describe(train, test), record)
 
 

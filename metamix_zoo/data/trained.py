@@ -14,7 +14,7 @@ NOT_FOUND, NO_CLASS = -1, -2
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainedImages:
     identities: np.ndarray = field(default_factory=lambda: np.empty(0, IDENTITY))
     labels: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     # Formats 1 to 3 hashed an image, without its colour profile, together with one of so many
@@ -23,11 +23,11 @@ class Trained:
     old_classes: int = 0
 
     @classmethod
-    def of(cls, train: Split) -> "Trained":
+    def of(cls, train: Split) -> "TrainedImages":
         return cls(train.identities, train.row_labels)
 
     @classmethod
-    def from_record(cls, record: ImageHashes, classes: Sequence[str]) -> "Trained":
+    def from_record(cls, record: ImageHashes, classes: Sequence[str]) -> "TrainedImages":
         ids = {name: label for label, name in enumerate(classes)}
         groups = [_decoded(text, IDENTITY) for text in record["classes"].values()]
         labels = [ids.get(name, NO_CLASS) for name in record["classes"]]
@@ -50,7 +50,7 @@ class Trained:
 
     def take(
         self, images: Split, stored: Callable[[], Split] | None = None
-    ) -> tuple[np.ndarray, "Trained"]:
+    ) -> tuple[np.ndarray, "TrainedImages"]:
         """The label that each image was trained with, or NOT_FOUND; and all the other images.
 
         `stored` gives the same rows without their colour profiles, if that is other pixels.
@@ -69,17 +69,17 @@ class Trained:
             old -= matched
         rest = ~np.isin(self.identities, images.identities)
         old_digests = np.array(sorted(old), DIGEST)
-        return labels, Trained(
+        return labels, TrainedImages(
             self.identities[rest], self.labels[rest], old_digests, self.old_classes
         )
 
     def unseen(self, images: Split, stored: Callable[[], Split] | None = None) -> Split:
         return images.where(self.take(images, stored)[0] == NOT_FOUND)
 
-    def adding(self, train: Split) -> "Trained":
+    def adding(self, train: Split) -> "TrainedImages":
         identities = np.concatenate([self.identities, train.identities])
         labels = np.concatenate([self.labels, train.row_labels])
-        return Trained(identities, labels, self.old_digests, self.old_classes)
+        return TrainedImages(identities, labels, self.old_digests, self.old_classes)
 
 
 def look_up(wanted: np.ndarray, identities: np.ndarray, labels: np.ndarray) -> np.ndarray:

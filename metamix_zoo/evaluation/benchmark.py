@@ -13,7 +13,7 @@ from metamix_zoo.data.tasks import TaskMap, classes_in
 from metamix_zoo.devices import exact_float32
 from metamix_zoo.documents import Score
 from metamix_zoo.evaluation.released import ReleasedArrays
-from metamix_zoo.evaluation.scoring import Batches, Classify, Tally, batches, tally
+from metamix_zoo.evaluation.scoring import AccuracyMeter, Batches, Classify, batches, measure
 
 Setting = tuple[str, int]  # a corruption and a severity
 
@@ -34,23 +34,23 @@ class Benchmark:
         setting: Setting | None = None,
         classes: list[int] | None = None,
     ) -> Score:
-        return self.tally(classify, tasks, setting, classes).scores()
+        return self.measure(classify, tasks, setting, classes).scores()
 
-    def tally(
+    def measure(
         self,
         classify: Classify,
         tasks: TaskMap,
         setting: Setting | None = None,
         classes: list[int] | None = None,
-    ) -> Tally:
-        """Answers on the images of `classes` (by default all in `tasks`), clean or corrupted."""
+    ) -> AccuracyMeter:
+        """On the images of `classes` (by default all in `tasks`), clean or corrupted."""
         data = self._clean() if setting is None else self._corrupted(*setting)
         kept = torch.tensor(classes or classes_in(tasks))
         # Filtering comes last, so an image is corrupted alike whichever classes are scored.
         if self.released or not torch.isin(self.images.labels, kept).all():
             data = _only(kept.to(self.device), data)
         with exact_float32(self.device):
-            return tally(classify, data, tasks)
+            return measure(classify, data, tasks)
 
     def _clean(self) -> Batches:
         if self.device.type == "cpu":

@@ -14,8 +14,8 @@ from metamix_zoo.corruptions.generate import corrupt, table_name
 from metamix_zoo.corruptions.names import SEVERITIES, TEST
 from metamix_zoo.data.split import Selection
 from metamix_zoo.devices import exact_float32
-from metamix_zoo.evaluation.scoring import Batches, Tally, batches
-from metamix_zoo.evaluation.tables import figures_table, percent
+from metamix_zoo.evaluation.scoring import AccuracyMeter, Batches, batches
+from metamix_zoo.evaluation.terminal import figures_table, percent
 from metamix_zoo.models.inference import InferenceNetwork
 from metamix_zoo.zoo.model import ZooModel
 
@@ -52,13 +52,13 @@ def compare(before: ZooModel, after: ZooModel, test: Selection, device: torch.de
 
     @exact_float32(device)
     def accuracies(data: Batches) -> dict[str, float]:
-        tallies = {moment: Tally(after.tasks) for moment in networks}
+        meters = {moment: AccuracyMeter(after.tasks) for moment in networks}
         for images, labels in data:
             for moment, network in networks.items():
                 logits = network(images)
                 unmet = len(after.seen) - logits.shape[1]
-                tallies[moment].add(F.pad(logits, (0, unmet), value=-torch.inf), labels)
-        return {moment: answers.scores()["class_il"] for moment, answers in tallies.items()}
+                meters[moment].add(F.pad(logits, (0, unmet), value=-torch.inf), labels)
+        return {moment: meter.scores()["class_il"] for moment, meter in meters.items()}
 
     def scores(images: Selection) -> GroupScores | None:
         if not len(images):

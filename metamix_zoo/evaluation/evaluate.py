@@ -27,14 +27,14 @@ from metamix_zoo.documents import (
     step_count,
 )
 from metamix_zoo.errors import ZooError, unknown
-from metamix_zoo.evaluation.benchmark import Benchmark
-from metamix_zoo.evaluation.classifier import (
+from metamix_zoo.evaluation.adapter import (
     ExternalClassifier,
     Model,
     PerChannel,
     image_device,
     placement,
 )
+from metamix_zoo.evaluation.benchmark import Benchmark
 from metamix_zoo.evaluation.external import ExternalModel, OnnxModel, as_external, open_model
 from metamix_zoo.evaluation.model_data import scoring_data, training_data
 from metamix_zoo.evaluation.released import ReleasedArrays
@@ -169,7 +169,7 @@ def evaluate(
         stated = external.scaling is not None or (mean is not None and std is not None)
         check_input_scaling(classify, images, classes, stated=stated)
 
-    clean = benchmark.tally(classify, task_map)
+    clean = benchmark.measure(classify, task_map)
     by_corruption = _by_corruption(benchmark, classify, setup, reporter)
     robust = robust_summary(by_corruption)
     if robust and kept is not None:

@@ -17,7 +17,7 @@ from torch.nn import functional as F
 from metamix_zoo.data.tasks import TaskMap, classes_in
 from metamix_zoo.documents import ModelInfo, StepCount, step_count
 from metamix_zoo.errors import ZooError, explained
-from metamix_zoo.evaluation.classifier import ExternalClassifier, Model, PerChannel, placed
+from metamix_zoo.evaluation.adapter import ExternalClassifier, Model, PerChannel, placed
 from metamix_zoo.files import Document
 from metamix_zoo.text import short_digest
 from metamix_zoo.zoo.checkpoint import CONFIG

@@ -7,7 +7,7 @@ from metamix_zoo.data.kept import KeptData, has_kept_data, read_kept_data, read_
 from metamix_zoo.data.migration import old_dataset
 from metamix_zoo.data.own import read_own_folder
 from metamix_zoo.data.split import Dataset, Split
-from metamix_zoo.data.trained import Trained
+from metamix_zoo.data.trained import TrainedImages
 from metamix_zoo.errors import ZooError, unknown
 from metamix_zoo.recipe.schema import OWN_DATA
 from metamix_zoo.zoo.model import ZooModel
@@ -44,12 +44,12 @@ def scoring_data(model: ZooModel, data_dir: Path | str | None) -> Dataset:
     if kept is None:
         raise ZooError("this model keeps no test images; pass class folders with --data-dir")
     # An old run may have trained on one of its test images under another label.
-    return _test_only(model, (trained or Trained()).unseen(kept.test))
+    return _test_only(model, (trained or TrainedImages()).unseen(kept.test))
 
 
-def _unseen_in_folder(model: ZooModel, path: Path | str, trained: Trained | None) -> Dataset:
+def _unseen_in_folder(model: ZooModel, path: Path | str, trained: TrainedImages | None) -> Dataset:
     if trained is None and (original := old_dataset(model.config, path)):
-        return _test_only(model, Trained.of(original.train).unseen(original.test))
+        return _test_only(model, TrainedImages.of(original.train).unseen(original.test))
     classes = model.class_names
     folder = read_own_folder(path, model.recipe.data.size, classes, "score")
     if len(folder.classes) > len(classes):
@@ -60,7 +60,7 @@ def _unseen_in_folder(model: ZooModel, path: Path | str, trained: Trained | None
             "score the run folder that it came from, or move images that it never saw into "
             f"{Path(path, 'test', 'CLASS')}"
         )
-    test = (trained or Trained()).unseen(folder.images, folder.stored_images)
+    test = (trained or TrainedImages()).unseen(folder.images, folder.stored_images)
     seen = len(folder.images) - len(test)
     notes = [f"Left out: images that the model trained on ({seen:,})"] if seen else []
     return _test_only(model, test, folder.describe(None, test, *notes))

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from metamix_zoo.data.split import Selection
 from metamix_zoo.errors import ZooError
-from metamix_zoo.evaluation.classifier import ExternalClassifier, PerChannel
+from metamix_zoo.evaluation.adapter import ExternalClassifier, PerChannel
 from metamix_zoo.evaluation.scoring import batches
 
 # CIFAR's statistics are near enough to ImageNet's to be caught by them.
@@ -97,13 +97,13 @@ def check_input_scaling(
         given.grow()
         rivals = {words: rival for words, rival in rivals.items() if rival.try_to_grow()}
         count = min(start + _STEP, len(images))
-        luck = 3 * math.sqrt(chance * (1 - chance) / count)
+        margin = 3 * math.sqrt(chance * (1 - chance) / count)
         for words, rival in sorted(rivals.items(), key=lambda item: item[1].losses.mean()):
             gains = given.losses - rival.losses
             gain, error = float(gains.mean()), float(gains.std(correction=0)) / math.sqrt(count)
             tie = _TIE * float(given.losses.mean()) + 1e-6
             if stated:
-                is_better = rival.accuracy > given.accuracy + max(_TELLING_GAIN, luck)
+                is_better = rival.accuracy > given.accuracy + max(_TELLING_GAIN, margin)
             else:
                 is_better = gain > max(tie, error * (_SURE if count < len(images) else _LIKELY))
             if is_better:
@@ -115,9 +115,9 @@ def check_input_scaling(
                 )
             if gain + _SURE * error < tie:
                 del rivals[words]
-        if not rivals and given.accuracy > chance + luck:
+        if not rivals and given.accuracy > chance + margin:
             return
-    if len(images) and given.accuracy < min(chance + luck, 1):
+    if len(images) and given.accuracy < min(chance + margin, 1):
         raise ZooError(
             f"the clean score, {given.accuracy:.1%}, is at chance: the model probably expects "
             f"other input scaling, or orders its classes differently. {_REMEDY}"

@@ -27,8 +27,8 @@ def batches(
         yield part.images.to(device), part.labels.to(device)
 
 
-class Tally:
-    """A model's answers, gathered a batch at a time.
+class AccuracyMeter:
+    """A model's predictions, gathered a batch at a time.
 
     Class-IL takes the best of all the classes in `tasks`, Task-IL the best of the true task's.
     """
@@ -47,7 +47,7 @@ class Tally:
         choices = [classes[options.argmax(1)] for options in (logits, within_task)]
         self._batches.append(torch.stack([labels, *choices, logits.softmax(1).amax(1)]))
 
-    def answers(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def predictions(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Each image's label, Class-IL choice, Task-IL choice and Class-IL confidence."""
         if not self._batches:
             raise ZooError(
@@ -60,7 +60,7 @@ class Tally:
 
     def scores(self) -> Score:
         """Accuracy in percent on each task, its mean over the tasks, and the calibration error."""
-        labels, class_il, task_il, confidence = self.answers()
+        labels, class_il, task_il, confidence = self.predictions()
         task = self._task_of.cpu()[labels]
         by_task: ByTask = {
             "images": task.bincount(minlength=self._task_count).tolist(),
@@ -76,15 +76,15 @@ class Tally:
 
 
 @torch.inference_mode()
-def tally(classify: Classify, data: Batches, tasks: TaskMap) -> Tally:
-    answers = Tally(tasks)
+def measure(classify: Classify, data: Batches, tasks: TaskMap) -> AccuracyMeter:
+    meter = AccuracyMeter(tasks)
     for images, labels in data:
-        answers.add(classify(images), labels)
-    return answers
+        meter.add(classify(images), labels)
+    return meter
 
 
 def score(classify: Classify, data: Batches, tasks: TaskMap) -> Score:
-    return tally(classify, data, tasks).scores()
+    return measure(classify, data, tasks).scores()
 
 
 def without_images(tasks: int) -> ByTask:
@@ -111,9 +111,9 @@ def mean_of_known(values: Iterable[float | None]) -> float | None:
     return fmean(present) if (present := known(values)) else None
 
 
-def class_scores(answers: Tally, names: Sequence[str], rows: Tensor | None) -> ClassScores:
+def class_scores(meter: AccuracyMeter, names: Sequence[str], rows: Tensor | None) -> ClassScores:
     """Class-IL. Mistakes are listed if `rows` says where the run keeps each image."""
-    labels, chosen, _, confidence = answers.answers()
+    labels, chosen, _, confidence = meter.predictions()
     wrong = chosen != labels
     accuracy = accuracy_by(labels, ~wrong, len(names))
     cells, counts = (labels * len(names) + chosen)[wrong].unique(return_counts=True)

@@ -6,10 +6,10 @@ import tomli_w
 from huggingface_hub import EvalResult, ModelCardData
 
 from metamix_zoo.corruptions.names import select
-from metamix_zoo.data.sources import SOURCES
+from metamix_zoo.data.benchmarks import SOURCES
 from metamix_zoo.documents import Results, unfinished
 from metamix_zoo.evaluation.results import file_name, is_other_test
-from metamix_zoo.evaluation.tables import SCENARIO_TITLES, percent
+from metamix_zoo.evaluation.terminal import SCENARIO_TITLES, percent
 from metamix_zoo.markdown import bullets, code_block, plain, table
 from metamix_zoo.publish.release import Release
 from metamix_zoo.recipe.comparability import caveats, changed_settings

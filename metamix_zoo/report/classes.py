@@ -64,14 +64,14 @@ class Confusion:
 
 
 @dataclass(frozen=True)
-class Mistake:
+class PicturedMistake:
     png: bytes
     true: str
     predicted: str
     confidence: float  # in %
 
 
-def mistakes(row: Row) -> list[Mistake]:
+def mistakes(row: Row) -> list[PicturedMistake]:
     """The first seed's most confident ones, if its run is at hand and keeps its test images."""
     result = row.results[0]
     classes, run = result.document.get("classes"), run_of(result.path)
@@ -84,7 +84,7 @@ def mistakes(row: Row) -> list[Mistake]:
     except (ZooError, OSError):
         return []  # the scores stand without their pictures
     return [
-        Mistake(
+        PicturedMistake(
             as_png(images[each["row"]], _THUMBNAIL),
             classes["names"][each["true"]],
             classes["names"][each["predicted"]],

@@ -9,7 +9,7 @@ from metamix_zoo.documents import Matrix, Scenario
 from metamix_zoo.evaluation.metrics import summarise
 from metamix_zoo.evaluation.results import averaged_names
 from metamix_zoo.evaluation.scoring import mean_of_known
-from metamix_zoo.evaluation.tables import SCENARIO_TITLES
+from metamix_zoo.evaluation.terminal import SCENARIO_TITLES
 from metamix_zoo.recipe.flat import differences
 from metamix_zoo.report.classes import Confusion
 from metamix_zoo.report.grouping import Estimate, Group, Row, label, show_value
@@ -37,12 +37,12 @@ def sweep_plots(group: Group, groups: list[Group]) -> Iterator[Plot]:
 
     Each size of buffer has a group of its own, so the first such group plots the rows of all.
     """
-    kin = [
+    related = [
         g for g in groups if g.conditions.with_any_buffer() == group.conditions.with_any_buffer()
     ]
-    if kin[0] is not group:
+    if related[0] is not group:
         return
-    rows = {row.results[0].path: row for g in kin for row in g.rows if row.results[0].recipe}
+    rows = {row.results[0].path: row for g in related for row in g.rows if row.results[0].recipe}
     by_name = defaultdict(list)
     for row in rows.values():
         by_name[row.results[0].name].append(row)

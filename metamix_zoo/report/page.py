@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from metamix_zoo import __version__
 from metamix_zoo.corruptions.names import TEST, VALIDATION
-from metamix_zoo.evaluation.tables import SCENARIO_TITLES
+from metamix_zoo.evaluation.terminal import SCENARIO_TITLES
 from metamix_zoo.report import captions, classes, gallery
 from metamix_zoo.report.grouping import Group
 from metamix_zoo.report.plots import Plot

@@ -24,7 +24,7 @@ from metamix_zoo.zoo.tensor_file import read_tensors
 Stored = TypeVar("Stored", Config, History)
 
 
-class Collection:
+class FoundResults:
     """The usable results, and a line for each thing that was left out."""
 
     def __init__(self, sources: Sequence[str | Path]) -> None:

@@ -8,7 +8,7 @@ from itertools import groupby, product
 
 from metamix_zoo.corruptions.names import FAMILIES, VALIDATION
 from metamix_zoo.documents import Scenario
-from metamix_zoo.evaluation.tables import SCENARIO_TITLES, percent
+from metamix_zoo.evaluation.terminal import SCENARIO_TITLES, percent
 from metamix_zoo.markdown import plain
 from metamix_zoo.markdown import table as markdown_table
 from metamix_zoo.report.captions import cautions, heading, machines, setup

@@ -12,7 +12,7 @@ from metamix_zoo.report.curves import comparison_plots, row_plots, sweep_plots
 from metamix_zoo.report.grouping import Group, group_results
 from metamix_zoo.report.page import PAGE_START, page
 from metamix_zoo.report.plots import Plot
-from metamix_zoo.report.sources import Collection
+from metamix_zoo.report.sources import FoundResults
 from metamix_zoo.text import printable
 
 PAGE = "report.html"
@@ -41,7 +41,7 @@ def write_report(
     check_output(out / PAGE, starts_with(PAGE_START), overwrite)
     for name, (start, _) in _TABLE_FILES.items():
         check_output(out / name, starts_with(start), overwrite)
-    found = Collection(sources)
+    found = FoundResults(sources)
     groups, repeats = group_results(found.results)
     left_out, all_tables, plots = (
         found.left_out + repeats,

@@ -28,7 +28,7 @@ is_log = starts_with(re.compile(r"\$ (\w+=\S* )*metamix-zoo "))
 
 
 @dataclass(frozen=True)
-class Options:
+class SweepOptions:
     """What the runs of a sweep share."""
 
     out: Path = Path("runs")
@@ -53,7 +53,7 @@ class Job:
     source: str  # the recipe's name or file
     assignments: tuple[str, ...]  # the shared ones, and its point of the grid
     recipe: Recipe
-    options: Options
+    options: SweepOptions
 
     @property
     def folder(self) -> Path:

@@ -11,7 +11,7 @@ from metamix_zoo.files import check_writable
 from metamix_zoo.recipe.compose import load_recipe, parse_overrides
 from metamix_zoo.recipe.parts import list_recipes
 from metamix_zoo.sweep.grid import grid_points, run_name
-from metamix_zoo.sweep.job import Job, Options
+from metamix_zoo.sweep.job import Job, SweepOptions
 
 
 def matching(pattern: str) -> list[str]:
@@ -28,7 +28,7 @@ def matching(pattern: str) -> list[str]:
 
 
 def plan(
-    patterns: Sequence[str], seeds: int, options: Options, grid: Sequence[str] = ()
+    patterns: Sequence[str], seeds: int, options: SweepOptions, grid: Sequence[str] = ()
 ) -> list[Job]:
     """Every recipe's first seed comes before any second one, so a cut-off sweep fills a table."""
     points = grid_points(grid)
@@ -49,7 +49,7 @@ def plan(
     return list(jobs.values())
 
 
-def _check(options: Options, swept: set[str]) -> None:
+def _check(options: SweepOptions, swept: set[str]) -> None:
     select(options.corruptions)
     fixed = set(parse_overrides(options.assignments))
     if "train.seed" in fixed | swept:

@@ -13,7 +13,7 @@ from metamix_zoo.evaluation.comparison import Comparison, compare
 from metamix_zoo.files import write_document
 from metamix_zoo.progress import Reporter
 from metamix_zoo.training.extension_plan import plan_extension
-from metamix_zoo.training.loop import Options, TrainResult, execute
+from metamix_zoo.training.loop import RunOptions, TrainResult, execute
 from metamix_zoo.training.stopping import StopRequests
 from metamix_zoo.zoo.loading import create_model
 
@@ -46,7 +46,9 @@ def extend(
     The same call resumes a paused extension.
     """
     stop, reporter = StopRequests(time_limit), Reporter(quiet)
-    options = Options(pick_device(device), max_steps, compile=compile, stop=stop, reporter=reporter)
+    options = RunOptions(
+        pick_device(device), max_steps, compile=compile, stop=stop, reporter=reporter
+    )
     before, out = create_model(run), Path(out).expanduser()
     if before.folder and out.resolve().is_relative_to(before.folder.resolve()):
         raise ZooError(f"{out} is part of the run to extend, which stays as it is; choose another")
@@ -54,6 +56,6 @@ def extend(
     result = execute(plan, out, options)
     comparison = None
     if result.finished:
-        comparison = compare(before, create_model(out), plan.curriculum.scored, options.device)
+        comparison = compare(before, create_model(out), plan.schedule.scored, options.device)
         write_document(out / COMPARISON, comparison)
     return ExtendResult(result.folder, result.finished, result.history, comparison)

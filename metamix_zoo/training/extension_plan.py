@@ -16,9 +16,9 @@ from metamix_zoo.errors import ZooError
 from metamix_zoo.recipe.compose import load_recipe
 from metamix_zoo.recipe.registry import find
 from metamix_zoo.recipe.schema import OWN_DATA, DataSettings, Recipe
-from metamix_zoo.training.curriculum import Curriculum
-from metamix_zoo.training.inheritance import Inheritance
+from metamix_zoo.training.parent_run import ParentRun
 from metamix_zoo.training.plan import Plan
+from metamix_zoo.training.schedule import Schedule
 from metamix_zoo.zoo.checkpoint import HISTORY, make_config
 from metamix_zoo.zoo.model import ZooModel
 
@@ -51,17 +51,15 @@ def plan_extension(
     for key in overrides:
         if key.startswith(_INHERITED) or key in fixed:
             raise ZooError(f"{key} comes from the earlier run and cannot change in an extension")
-    inheritance = Inheritance(model, data_dir)
+    parent = ParentRun(model, data_dir)
     dataset, corrections = old_run_dataset(out, folder), None
     if dataset is None:
-        dataset, corrections = extended_data(
-            folder, model.class_names, inheritance.test, inheritance.trained
-        )
+        dataset, corrections = extended_data(folder, model.class_names, parent.test, parent.trained)
     learned = set(classes_in(model.tasks))
     added = sorted(set(dataset.train.row_labels.tolist()) - learned)
     tasks = [*model.tasks, added] if added else model.tasks
     recipe = _recipe(model, [[dataset.classes[c] for c in task] for task in tasks], overrides)
-    curriculum = Curriculum(recipe, dataset, extends=True)
+    schedule = Schedule(recipe, dataset, extends=True)
     config = make_config(recipe, dataset, tasks, model.config)
     config["extends"] = Parent(
         name=model.name, sha256=model.header["sha256"], overrides=dict(overrides)
@@ -69,9 +67,9 @@ def plan_extension(
     return Plan(
         recipe,
         config,
-        curriculum,
-        partial(inheritance.grown_state, recipe, len(dataset.classes), corrections, device),
-        _earlier_rows(model, curriculum.first_task),
+        schedule,
+        partial(parent.grown_state, recipe, len(dataset.classes), corrections, device),
+        _earlier_rows(model, schedule.first_task),
     )
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from metamix_zoo.devices import describe_hardware, exact_float32, pick_precision
 from metamix_zoo.documents import History
-from metamix_zoo.evaluation.tables import matrix_table
+from metamix_zoo.evaluation.terminal import matrix_table
 from metamix_zoo.progress import Bar, Reporter, duration
 from metamix_zoo.randomness import label_salt
 from metamix_zoo.recipe.parts import part
@@ -18,7 +18,7 @@ from metamix_zoo.training.accelerate import accelerate
 from metamix_zoo.training.parity import Step
 from metamix_zoo.training.plan import Plan
 from metamix_zoo.training.run import Run
-from metamix_zoo.training.run_folder import claim
+from metamix_zoo.training.run_folder import lock_run_folder
 from metamix_zoo.training.stopping import StopRequests
 from metamix_zoo.training.tensorboard import write_events
 
@@ -28,7 +28,7 @@ _STEPS_WORTH_COMPILING = 10_000
 
 
 @dataclass(frozen=True)
-class Options:
+class RunOptions:
     """How a run is executed. Unlike a recipe's settings, these may change when it resumes."""
 
     device: torch.device
@@ -47,8 +47,8 @@ class TrainResult:
     history: History
 
 
-def execute(plan: Plan, folder: Path, options: Options) -> TrainResult:
-    with claim(folder, plan.recipe, plan.config) as config:
+def execute(plan: Plan, folder: Path, options: RunOptions) -> TrainResult:
+    with lock_run_folder(folder, plan.recipe, plan.config) as config:
         run = Run(folder, replace(plan, config=config))
         gpus = [options.device] if options.device.type == "cuda" else []
         with options.stop, torch.random.fork_rng(gpus):
@@ -59,17 +59,17 @@ def execute(plan: Plan, folder: Path, options: Options) -> TrainResult:
 
 
 class _Loop:
-    def __init__(self, run: Run, plan: Plan, options: Options) -> None:
-        self.run, self.recipe, self.curriculum = run, plan.recipe, plan.curriculum
+    def __init__(self, run: Run, plan: Plan, options: RunOptions) -> None:
+        self.run, self.recipe, self.schedule = run, plan.recipe, plan.schedule
         self.options, self.device, self.say = options, options.device, options.reporter.say
-        self.log_interval = max(1, min(self.curriculum.total_steps // _LOG_ENTRIES, 100))
+        self.log_interval = max(1, min(self.schedule.total_steps // _LOG_ENTRIES, 100))
         self.logged: dict[str, float] = {}
         self.clock = time.monotonic()
 
     def go(self) -> None:
-        for line in self.curriculum.dataset.notes:
+        for line in self.schedule.dataset.notes:
             self.say(line)
-        run, total, most = self.run, self.curriculum.total_steps, self.options.max_steps
+        run, total, most = self.run, self.schedule.total_steps, self.options.max_steps
         last_step = total if most is None else min(most, total)
         if run.saved_steps is None:
             run.save()
@@ -98,11 +98,11 @@ class _Loop:
         def batch(rows: Tensor) -> tuple[Tensor, Tensor]:
             return images[rows].to(self.device), labels[rows].to(self.device)
 
-        step = self._prepare_step(batch(self.curriculum.rest_of_epoch(run.steps)[0][0]))
+        step = self._prepare_step(batch(self.schedule.rest_of_epoch(run.steps)[0][0]))
         first_step = run.steps
-        with self.options.reporter.bar(self.curriculum.total_steps, run.steps) as bar:
+        with self.options.reporter.bar(self.schedule.total_steps, run.steps) as bar:
             while run.steps < last_step and not stop.requested:
-                epoch, lr = self.curriculum.rest_of_epoch(run.steps)
+                epoch, lr = self.schedule.rest_of_epoch(run.steps)
                 self._seed_torch()
                 run.begin_epoch()
                 run.step.learner.optimizer.lr.fill_(lr)
@@ -125,7 +125,7 @@ class _Loop:
 
     def _place_data(self) -> tuple[Tensor, Tensor]:
         """On the device, unless the images would take more than half of a GPU's free memory."""
-        split = self.curriculum.dataset.train
+        split = self.schedule.dataset.train
         on_gpu = self.device.type == "cuda"
         if on_gpu and 2 * split.images.numel() < torch.cuda.mem_get_info(self.device)[0]:
             return split.images.to(self.device), split.labels.to(self.device)
@@ -144,15 +144,15 @@ class _Loop:
             return step
         if compile is False or (compile is None and self.device.type != "cuda"):
             return step
-        compile = bool(compile) or self.curriculum.total_steps >= _STEPS_WORTH_COMPILING
+        compile = bool(compile) or self.schedule.total_steps >= _STEPS_WORTH_COMPILING
         if compile:
             self.say("Compiling the step; the first time takes a minute or two")
         self.run.begin_epoch()
         return accelerate(step, *example, self.say, compile=compile)
 
     def _after_step(self, bar: Bar) -> None:
-        run, tasks = self.run, len(self.curriculum.tasks)
-        phase_ended = run.steps in self.curriculum.phase_ends
+        run, tasks = self.run, len(self.schedule.tasks)
+        phase_ended = run.steps in self.schedule.phase_ends
         if phase_ended or run.steps % self.log_interval == 0:
             self.logged = run.flush_log()
         shown = "".join(f"  {name} {mean:.2f}" for name, mean in [*self.logged.items()][:2])

@@ -11,7 +11,7 @@ from metamix_zoo.documents import Config, Matrix, Scenario, read_config
 from metamix_zoo.errors import ZooError
 from metamix_zoo.models.architecture import Architecture
 from metamix_zoo.recipe.schema import Recipe
-from metamix_zoo.training.curriculum import Curriculum
+from metamix_zoo.training.schedule import Schedule
 from metamix_zoo.training.step import TrainingStep, new_step
 from metamix_zoo.zoo.backbones import describe_network, load_backbone
 from metamix_zoo.zoo.checkpoint import CONFIG, make_config
@@ -21,7 +21,7 @@ from metamix_zoo.zoo.checkpoint import CONFIG, make_config
 class Plan:
     recipe: Recipe
     config: Config
-    curriculum: Curriculum
+    schedule: Schedule
     first_state: Callable[[], TrainingStep]  # not called when a run resumes
     earlier_rows: dict[Scenario, Matrix] = field(default_factory=dict)  # of the accuracy matrices
 
@@ -36,12 +36,12 @@ def plan_run(recipe: Recipe, data_dir: Path | str | None, folder: Path) -> Plan:
     )
     if len(dataset.classes) < 2:
         raise ZooError(f"{dataset.classes[0]!r} is the only class; a classifier needs at least two")
-    curriculum = Curriculum(recipe, dataset)
+    schedule = Schedule(recipe, dataset)
 
-    config = make_config(recipe, dataset, curriculum.tasks, network)
+    config = make_config(recipe, dataset, schedule.tasks, network)
     prepare = (
         partial(load_backbone, recipe=recipe, config=config) if recipe.model.pretrained else None
     )
     architecture = Architecture(**config["model_args"])
     first_state = partial(new_step, recipe, len(dataset.classes), architecture, prepare)
-    return Plan(recipe, config, curriculum, first_state)
+    return Plan(recipe, config, schedule, first_state)

@@ -27,8 +27,8 @@ _SCORING_BATCH = 512
 class Run:
     def __init__(self, folder: Path, plan: Plan) -> None:
         """The run as it was last saved in `folder`, or a new one."""
-        recipe, config, curriculum = plan.recipe, plan.config, plan.curriculum
-        self.folder, self.config, self.curriculum = folder, config, curriculum
+        recipe, config, schedule = plan.recipe, plan.config, plan.schedule
+        self.folder, self.config, self.schedule = folder, config, schedule
         resumes = (folder / STATE).exists()
         if resumes:
             self.step = new_step(
@@ -37,17 +37,17 @@ class Run:
         else:
             self.step = plan.first_state()
         # Joint training, or a parent run scored on other images, leaves earlier rows unknown.
-        unscored: Matrix = [[None] * (task + 1) for task in range(curriculum.first_task)]
+        unscored: Matrix = [[None] * (task + 1) for task in range(schedule.first_task)]
         self.history: History = {
             "name": recipe.name,
             "recipe": config["recipe"],
             "data": config["data"],
             "steps": 0,
-            "total_steps": curriculum.total_steps,
-            "task_ends": curriculum.phase_ends,
+            "total_steps": schedule.total_steps,
+            "task_ends": schedule.phase_ends,
             "seconds": 0.0,
             "hardware": [],
-            "scored_on": curriculum.scored_split,
+            "scored_on": schedule.scored_split,
             "accuracy_matrix": {
                 name: list(plan.earlier_rows.get(name, unscored)) for name in SCENARIOS
             },
@@ -69,8 +69,8 @@ class Run:
             self.saved_steps = self.steps
         else:
             self._name_classes()
-            if curriculum.dataset.name == OWN_DATA:
-                write_kept_data(folder, curriculum.dataset.test)
+            if schedule.dataset.name == OWN_DATA:
+                write_kept_data(folder, schedule.dataset.test)
 
     @property
     def steps(self) -> int:
@@ -78,20 +78,20 @@ class Run:
 
     @property
     def tasks_done(self) -> int:
-        return self.curriculum.first_task + self.curriculum.phases_done(self.steps)
+        return self.schedule.first_task + self.schedule.phases_done(self.steps)
 
     @property
     def finished(self) -> bool:
-        return self.steps == self.curriculum.total_steps
+        return self.steps == self.schedule.total_steps
 
     @property
     def _phase(self) -> Selection:
-        return self.curriculum.phases[self.curriculum.phases_done(self.steps)]
+        return self.schedule.phases[self.schedule.phases_done(self.steps)]
 
     def begin_epoch(self) -> None:
         """Or the rest of one, in a resumed run."""
         self._name_classes()
-        if self.steps in (0, *self.curriculum.phase_ends):
+        if self.steps in (0, *self.schedule.phase_ends):
             self.step.learner.measure_inputs(self._phase)
 
     def _name_classes(self) -> None:
@@ -115,12 +115,12 @@ class Run:
     def end_phase(self) -> None:
         """Add a row to the accuracy matrix, from the weights as they would be stored."""
         self._check_finite()
-        phase = self.curriculum.phases[self.curriculum.phases_done(self.steps) - 1]
+        phase = self.schedule.phases[self.schedule.phases_done(self.steps) - 1]
         self.step.learner.end_task(phase)
         device = self.step.count.device
-        tasks = self.curriculum.tasks[: self.tasks_done]
+        tasks = self.schedule.tasks[: self.tasks_done]
         model = assemble(self.config, stored_weights(self.step.learner.model))
-        images = self.curriculum.scored.of_classes(classes_in(tasks))
+        images = self.schedule.scored.of_classes(classes_in(tasks))
         if len(images):
             data = batches(images, _SCORING_BATCH, device)
             by_task = score(InferenceNetwork(model, device), data, tasks)["by_task"]
@@ -149,7 +149,7 @@ class Run:
         return {"finished": self.finished, "metrics": metrics, **self.history}
 
     def _save_model(self, folder: Path) -> None:
-        progress: StepCount = {"steps": self.steps, "total_steps": self.curriculum.total_steps}
+        progress: StepCount = {"steps": self.steps, "total_steps": self.schedule.total_steps}
         save_model(
             folder, self.config, self.step.learner.model, self.step.published_parts(), progress
         )

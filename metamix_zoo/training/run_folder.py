@@ -49,7 +49,7 @@ def check_usable(folder: Path, recipe: Recipe) -> None:
 
 
 @contextmanager
-def claim(folder: Path, recipe: Recipe, config: Config) -> Iterator[Config]:
+def lock_run_folder(folder: Path, recipe: Recipe, config: Config) -> Iterator[Config]:
     """Hold the folder against other processes, for a run with this configuration.
 
     Yields the configuration as the folder has it, in the format of the release that began the run.

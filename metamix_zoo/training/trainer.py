@@ -10,7 +10,7 @@ from metamix_zoo.devices import pick_device
 from metamix_zoo.progress import Reporter
 from metamix_zoo.recipe.compose import load_recipe
 from metamix_zoo.recipe.schema import Recipe
-from metamix_zoo.training.loop import Options, TrainResult, execute
+from metamix_zoo.training.loop import RunOptions, TrainResult, execute
 from metamix_zoo.training.plan import plan_run
 from metamix_zoo.training.run_folder import check_usable, default_folder
 from metamix_zoo.training.stopping import StopRequests
@@ -37,7 +37,7 @@ def train(
     in long runs on a GPU.
     """
     stop, reporter = StopRequests(time_limit), Reporter(quiet)
-    options = Options(
+    options = RunOptions(
         pick_device(device), max_steps, keep_tasks, compile, tensorboard, stop, reporter
     )
     recipe = load_recipe(recipe, overrides)

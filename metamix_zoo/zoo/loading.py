@@ -19,12 +19,12 @@ from metamix_zoo.zoo.index import (
 from metamix_zoo.zoo.model import ZooModel
 from metamix_zoo.zoo.tensor_file import read_tensors
 
-Source = str | Path | HubId
+ModelSource = str | Path | HubId
 Content = TypeVar("Content")
 
 
 def create_model(
-    name: Source = DEFAULT_MODEL,
+    name: ModelSource = DEFAULT_MODEL,
     *,
     pretrained: bool = True,
     num_classes: int | None = None,
@@ -45,7 +45,7 @@ def create_model(
     return model
 
 
-def _load(name: Source, options: dict[str, Any]) -> ZooModel:
+def _load(name: ModelSource, options: dict[str, Any]) -> ZooModel:
     home = locate(name)
     model = load_model(home if isinstance(home, Path) else _fetch(home), **options)
     known = full_name(name) if isinstance(name, str) else None
@@ -57,13 +57,13 @@ def _load(name: Source, options: dict[str, Any]) -> ZooModel:
     return model
 
 
-def config_of(name: Source) -> Config:
+def config_of(name: ModelSource) -> Config:
     """A model's configuration, without its weights."""
     home = locate(name)
     return read_config(home / CONFIG if isinstance(home, Path) else download(home, CONFIG))
 
 
-def locate(name: Source) -> Path | HubId:
+def locate(name: ModelSource) -> Path | HubId:
     """A zoo name wins over a folder of that name, which is ./NAME; a folder, over a Hub id."""
     if isinstance(name, HubId):
         return name

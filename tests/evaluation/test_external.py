@@ -12,8 +12,8 @@ from torch.nn import functional as F
 from metamix_zoo import ZooError, create_model, evaluate
 from metamix_zoo.data.synthetic import synthetic_dataset
 from metamix_zoo.evaluation.results import is_own_test_score
-from metamix_zoo.evaluation.scoring import Tally, class_scores
-from metamix_zoo.evaluation.tables import class_tables
+from metamix_zoo.evaluation.scoring import AccuracyMeter, class_scores
+from metamix_zoo.evaluation.terminal import class_tables
 
 DATA = synthetic_dataset()
 QUIET = {"quiet": True, "corruptions": "none"}
@@ -222,7 +222,7 @@ def test_an_onnx_file_of_fixed_shape_is_scored(cli, refused):
 
 
 def test_a_thousand_classes_give_short_tables():
-    labels, answers = torch.arange(1000).repeat(3), Tally([list(range(1000))])
+    labels, answers = torch.arange(1000).repeat(3), AccuracyMeter([list(range(1000))])
     answers.add(F.one_hot(labels - labels % 2, 1000).float(), labels)
     scores = class_scores(answers, [f"[/class{n}]" for n in range(1000)], None)
     assert scores["balanced_accuracy"] == 50 and len(scores["confusions"]) == 500

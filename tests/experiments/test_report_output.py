@@ -26,7 +26,7 @@ from metamix_zoo.report import tables as formats
 from metamix_zoo.report.classes import Confusion, mistakes
 from metamix_zoo.report.grouping import group_results
 from metamix_zoo.report.result import Result
-from metamix_zoo.report.sources import Collection
+from metamix_zoo.report.sources import FoundResults
 from metamix_zoo.report.tables import make_tables
 from metamix_zoo.report.write import write_report
 from metamix_zoo.zoo.hub import HubId
@@ -236,7 +236,7 @@ def test_extensions_are_seeds_only_of_one_parent(edited, tmp_path):
         save(tmp_path / f"new/{seed}.json", results)
 
     def seeds(folder):
-        (group,), _ = group_results(Collection([tmp_path / folder]).results)
+        (group,), _ = group_results(FoundResults([tmp_path / folder]).results)
         return {row.label.partition(" ")[2]: len(row.results) for row in group.rows}
 
     assert seeds("old") == seeds("new") == {"(extends=aaaaaaaa)": 2, "(extends=bbbbbbbb)": 1}
@@ -368,7 +368,7 @@ def test_a_folder_models_mistakes_are_shown_and_not_published(cli, tiny, tmp_pat
         "none_der_folder.demo", run, data_dir="images", overrides=settings, quiet=True
     )
     assert cli("eval", run, "--corruptions=none").status == 0
-    (row,) = group_results(Collection([run]).results)[0][0].rows
+    (row,) = group_results(FoundResults([run]).results)[0][0].rows
     model, shown = metamix_zoo.create_model(run), mistakes(row)
     assert len(shown) == round(6 * (1 - row.score("class_il", "clean").mean / 100)) > 0
     for mistake in shown:
@@ -436,7 +436,7 @@ def test_results_are_found_with_or_without_their_weights(finished_run, edited, t
         shutil.copy(finished_run / "training.json", folder)
     save(tmp_path / "saved/package.json", {"name": "other"})
     (tmp_path / "saved/loop").symlink_to(tmp_path)
-    found = Collection([tmp_path, good])
+    found = FoundResults([tmp_path, good])
     # The history that was copied beside seed 1 is seed 0's.
     assert [entry.history is not None for entry in found.results] == [True, True, False]
     assert len(found.left_out) == 1 and "stale.json is of other weights" in found.left_out[0]
@@ -447,7 +447,7 @@ def test_a_zoo_name_reports_its_bundled_or_published_results(finished_run, real,
     monkeypatch.setattr(sources, "download", lambda _, file: finished_run / file)
     for home in (finished_run, HubId("org/name")):
         monkeypatch.setattr(sources, "locate", lambda _, home=home: home)
-        (entry,) = Collection(["metamix_der_cifar100"]).results
+        (entry,) = FoundResults(["metamix_der_cifar100"]).results
         assert entry.document == real and entry.history["finished"]
 
 

@@ -10,13 +10,13 @@ import torch
 
 from metamix_zoo.errors import ZooError
 from metamix_zoo.recipe.compose import load_recipe, parse_overrides
-from metamix_zoo.sweep.job import Options
+from metamix_zoo.sweep.job import SweepOptions
 from metamix_zoo.sweep.local import local_slots
 from metamix_zoo.sweep.plan import plan
 
 
 def names(*patterns, seeds=1):
-    return [job.name for job in plan(patterns, seeds, Options())]
+    return [job.name for job in plan(patterns, seeds, SweepOptions())]
 
 
 def test_a_pattern_without_a_tag_means_the_default_protocol():
@@ -40,7 +40,7 @@ def test_first_seeds_come_first_and_no_run_comes_twice():
 
 def test_a_grid_has_a_run_for_each_combination_and_short_names():
     grid = ["train.lr_drops=[1, 2],[],3", "train.lr=1e-1,0.10,2"]
-    jobs = plan(["none_der_synthetic"], 2, Options(assignments=("train.epochs=7",)), grid)
+    jobs = plan(["none_der_synthetic"], 2, SweepOptions(assignments=("train.epochs=7",)), grid)
     assert [job.name.removeprefix("none_der_synthetic.demo-") for job in jobs] == [
         f"lr={lr}-lr_drops={drops}-seed{seed}"
         for seed in (0, 1)
@@ -52,7 +52,7 @@ def test_a_grid_has_a_run_for_each_combination_and_short_names():
         train = next(job.commands_left(on_gpu=False))
         given = [word.removeprefix("--set=") for word in train if word.startswith("--set=")]
         assert load_recipe(train[1], parse_overrides(given, job.recipe.train.seed)) == job.recipe
-    learners = plan(["none_der_synthetic"], 1, Options(), ["learner.name=der,clser"])
+    learners = plan(["none_der_synthetic"], 1, SweepOptions(), ["learner.name=der,clser"])
     assert [job.name for job in learners] == names("none_der_synthetic", "none_clser_synthetic")
 
 
@@ -62,7 +62,7 @@ def test_any_values_of_a_grid_stay_text_in_folders_of_their_own():
         words = {"".join(draw.choices("ab/.,[] $'\"\\é", k=40)).strip() for _ in range(4)}
         values = [[[word, "x"], ["y"]] for word in words]
         grid = "data.tasks=" + ",".join(json.dumps(value) for value in values)
-        jobs = plan(["none_der_folder"], 1, Options(), [grid])
+        jobs = plan(["none_der_folder"], 1, SweepOptions(), [grid])
         assert [json.loads(json.dumps(job.recipe.data.tasks)) for job in jobs] == values
         assert all(re.fullmatch(r"[\w.+=-]{,80}", job.name) for job in jobs)
 
@@ -70,7 +70,7 @@ def test_any_values_of_a_grid_stay_text_in_folders_of_their_own():
 def test_recipe_files_may_not_share_a_folder(cli, tmp_path):
     path = tmp_path / "mine.toml"
     path.write_text(cli("show", "none_der_cifar10", "--set=train.lr=0.5").out)
-    assert [job.recipe.train.lr for job in plan([str(path)], 2, Options())] == [0.5, 0.5]
+    assert [job.recipe.train.lr for job in plan([str(path)], 2, SweepOptions())] == [0.5, 0.5]
     with pytest.raises(ZooError, match="would share"):
         names(str(path), "none_der_cifar10")
 

@@ -19,7 +19,7 @@ from PIL import Image
 
 import metamix_zoo
 from metamix_zoo.sweep import local
-from metamix_zoo.sweep.job import Options
+from metamix_zoo.sweep.job import SweepOptions
 from metamix_zoo.sweep.plan import plan
 from metamix_zoo.sweep.slurm import SlurmTask, asks_for_gpu, sbatch_options
 
@@ -178,7 +178,7 @@ def test_a_gpu_slot_never_trains_on_the_cpu(cli, tiny_options, tmp_path, monkeyp
 def test_a_card_that_cannot_be_used_does_not_use_up_the_queue(stand_in, tmp_path):
     refusal = "echo 'Error: torch 2.14 cannot use the GPU (no kernel image)'; exit 1"
     stand_in(f'if [ "$CARD" = old ]; then {refusal}; fi; echo "ran $1"')
-    jobs = plan(["none_der_synthetic"], 4, Options(tmp_path / "runs"))
+    jobs = plan(["none_der_synthetic"], 4, SweepOptions(tmp_path / "runs"))
     slots = [local.Slot({"CARD": card}, on_gpu=True) for card in ("old", "new")]
     assert local.run_jobs(jobs, slots, lambda: False, print) == {}
     assert all("ran train" in job.log.read_text() for job in jobs)
@@ -230,7 +230,7 @@ def test_the_time_limit_is_not_a_failure(cli, tiny_options, seconds):
 def test_a_slurm_job_requeues_only_after_it_has_saved(tiny, tmp_path):
     pytest.importorskip("submitit")
     assignments = (*(f"{key}={value}" for key, value in tiny.items()), ENDLESS)
-    (job,) = plan(["none_der_synthetic"], 1, Options(tmp_path, assignments))
+    (job,) = plan(["none_der_synthetic"], 1, SweepOptions(tmp_path, assignments))
     steps_at_requeue = []
     before = signal.signal(signal.SIGUSR2, lambda *_: steps_at_requeue.append(steps(job.folder)))
     try:

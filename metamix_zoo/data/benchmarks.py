@@ -14,7 +14,7 @@ class TorchvisionLayout:
 
 
 @dataclass(frozen=True)
-class Source:
+class HubDataset:
     repo: str
     revision: str
     folder: str  # of the parquet files within the repo
@@ -27,7 +27,7 @@ class Source:
 
 
 SOURCES = {
-    "cifar10": Source(
+    "cifar10": HubDataset(
         repo="uoft-cs/cifar10",
         revision="0b2714987fa478483af9968de7c934580d0bb9a2",
         folder="plain_text",
@@ -44,7 +44,7 @@ SOURCES = {
             "label_names",
         ),
     ),
-    "cifar100": Source(
+    "cifar100": HubDataset(
         repo="uoft-cs/cifar100",
         revision="aadb3af77e9048adbea6b47c21a81e47dd092ae5",
         folder="cifar100",
@@ -57,7 +57,7 @@ SOURCES = {
         ),
     ),
     # No revision of this repo has been checked; a run's data fingerprint shows any change.
-    "miniimagenet": Source(
+    "miniimagenet": HubDataset(
         repo="timm/mini-imagenet",
         revision="main",
         folder="data",

@@ -17,7 +17,7 @@ from metamix_zoo.recipe.schema import Recipe
 _LR_DROP = 0.1
 
 
-class Curriculum:
+class Schedule:
     """A run goes through phases: one for each task or, in an extension or in joint training, a
     single one with all of its training images, which ends with the last task."""
 

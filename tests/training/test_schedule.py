@@ -6,18 +6,18 @@ import torch
 from metamix_zoo import ZooError, load_recipe
 from metamix_zoo.data.synthetic import synthetic_dataset
 from metamix_zoo.data.tasks import build_task_map
-from metamix_zoo.training.curriculum import Curriculum
+from metamix_zoo.training.schedule import Schedule
 
 DATA = synthetic_dataset()
 
 
-def curriculum(**settings):
+def schedule(**settings):
     overrides = {key.replace("__", "."): value for key, value in settings.items()}
-    return Curriculum(load_recipe("none_der_synthetic", overrides), DATA)
+    return Schedule(load_recipe("none_der_synthetic", overrides), DATA)
 
 
 def test_each_epoch_shows_all_of_its_task_and_nothing_held_out():
-    plan = curriculum(
+    plan = schedule(
         data__tasks=[3, 2, 1], data__validation=0.1, train__epochs=3, train__lr_drops=[1, 2]
     )
     assert plan.scored.labels.bincount().tolist() == [32] * 6
@@ -35,7 +35,7 @@ def test_each_epoch_shows_all_of_its_task_and_nothing_held_out():
 
 
 def test_the_validation_split_is_the_same_for_every_seed():
-    a, b = (curriculum(data__validation=0.2, train__seed=seed) for seed in (0, 1))
+    a, b = (schedule(data__validation=0.2, train__seed=seed) for seed in (0, 1))
     assert torch.equal(a.scored.rows, b.scored.rows)
 
 
@@ -51,7 +51,7 @@ def test_any_task_layout_holds_each_class_once():
 
 
 def test_a_shuffled_order_follows_the_seed():
-    orders = [curriculum(data__shuffle_classes=True, train__seed=seed).tasks for seed in (0, 0, 1)]
+    orders = [schedule(data__shuffle_classes=True, train__seed=seed).tasks for seed in (0, 0, 1)]
     assert orders[0] == orders[1] != orders[2]
 
 
@@ -66,4 +66,4 @@ def test_a_shuffled_order_follows_the_seed():
 )
 def test_a_layout_that_does_not_fit_is_refused(layout, message):
     with pytest.raises(ZooError, match=message):
-        curriculum(data__tasks=layout)
+        schedule(data__tasks=layout)

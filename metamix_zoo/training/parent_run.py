@@ -8,21 +8,21 @@ from torch import Tensor
 from metamix_zoo.data.extension import Corrections
 from metamix_zoo.data.kept import read_trained
 from metamix_zoo.data.split import Selection
-from metamix_zoo.data.trained import Trained
+from metamix_zoo.data.trained import TrainedImages
 from metamix_zoo.devices import exact_float32, pick_precision
 from metamix_zoo.documents import unfinished
 from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.model_data import kept_data, training_data
 from metamix_zoo.randomness import Random
 from metamix_zoo.recipe.schema import OWN_DATA, Recipe
-from metamix_zoo.training.curriculum import Curriculum
 from metamix_zoo.training.run_folder import STATE
+from metamix_zoo.training.schedule import Schedule
 from metamix_zoo.training.step import TrainingStep, new_step
 from metamix_zoo.zoo.model import ZooModel
 from metamix_zoo.zoo.tensor_file import read_tensors
 
 
-class Inheritance:
+class ParentRun:
     def __init__(self, model: ZooModel, data_dir: Path | str | None) -> None:
         assert model.folder is not None
         self.model, self.state_file = model, model.folder / STATE
@@ -40,11 +40,11 @@ class Inheritance:
                 f"its classes; extend the whole run folder that it came from{remedy}"
             )
         self.dataset = training_data(model, data_dir)
-        self.test, self.trained = self.dataset.test, Trained.of(self.dataset.train)
+        self.test, self.trained = self.dataset.test, TrainedImages.of(self.dataset.train)
         if (
             own and "trained_images" not in model.config
         ):  # it read its images without their colour profiles
-            self.trained = Trained(
+            self.trained = TrainedImages(
                 old_digests=self.dataset.train.digests, old_classes=model.num_classes
             )
 
@@ -87,7 +87,7 @@ class Inheritance:
         )
         for name, state in model.parts.items():
             step.augmentation.get_submodule(name).load_state_dict(state)
-        phases = Curriculum(recipe, self.dataset).phases
+        phases = Schedule(recipe, self.dataset).phases
         trained = Selection(self.dataset.train, torch.cat([phase.rows for phase in phases]))
         offered = model.header["steps"] * recipe.train.batch_size
         step.place(device, pick_precision(recipe.train.precision, device))
