@@ -82,7 +82,7 @@ def _metadata(release: Release, repo: str) -> ModelCardData:
             *(["unfinished"] if is_paused else []),
         ],
         datasets=[source.repo] if source else None,
-        base_model=recipe.model.pretrained.partition("@")[0] or None,
+        base_model=recipe.model.pretrained.removeprefix("hf-hub:").partition("@")[0] or None,
         eval_results=figures or None,
     )
 

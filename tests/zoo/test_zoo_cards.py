@@ -62,6 +62,13 @@ def test_the_published_card_has_the_figures_and_reproduces_them(finished_run, cl
     )
 
 
+def test_the_base_model_is_a_repo_id_however_the_backbone_was_named(finished_run):
+    release = collect(finished_run)
+    for name in ("timm/a.b", "timm/a.b@main", "hf-hub:timm/a.b", "hf-hub:timm/a.b@main"):
+        release.model.config["recipe"]["model"]["pretrained"] = name
+        assert ModelCard(hub_card(release, "a/b")).data.base_model == "timm/a.b"
+
+
 def test_the_model_index_has_only_a_finished_runs_own_scores(finished_run):
     paused = finished_run / "tasks/01"
     history = json.loads((finished_run / "training.json").read_text())
