@@ -34,9 +34,11 @@ def list_command(
         sorted(matching, key=lambda name: name.rpartition("_")[2]) if pretrained else matching
     ):
         line = f"{name:40}pretrained" if name in models else name
-        if found := scores.get(name):
-            line += f"  {found.class_il_clean:5.1f} / {found.task_il_clean:4.1f}"
-            line += f"    {found.class_il_robust:5.1f} / {found.task_il_robust:4.1f}"
+        if name in scores:
+            cells = (
+                f"{score['class_il']:5.1f} / {score['task_il']:4.1f}" for score in scores[name]
+            )
+            line += "  " + "    ".join(cells)
         print(line)
 
 

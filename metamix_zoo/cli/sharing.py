@@ -8,6 +8,7 @@ from typer import Argument, Option
 import metamix_zoo
 from metamix_zoo.cli.options import ModelName
 from metamix_zoo.text import printable
+from metamix_zoo.zoo.hub import upload
 from metamix_zoo.zoo.index import DEFAULT_MODEL, home_of
 
 
@@ -20,8 +21,8 @@ def publish(
     ] = False,
 ) -> None:
     """Upload a run's model, results and card to the Hugging Face Hub."""
-    from metamix_zoo.publish.publishing import CARD, publish_files, repo_files
-    from metamix_zoo.publish.release import collect
+    from metamix_zoo.publish.hub_card import CARD, repo_files
+    from metamix_zoo.publish.release import belongs_to_weights, collect
 
     release = collect(run.expanduser())
     files = repo_files(release, repo)
@@ -35,7 +36,11 @@ def publish(
     if dry_run:
         print("Dry run: nothing was uploaded.")
     else:
-        print(f"Published {publish_files(files, repo, release.model.name, public=public)}")
+        message = f"Publish {release.model.name}"
+        commit = upload(
+            repo, files, private=not public, message=message, supersedes=belongs_to_weights
+        )
+        print(f"Published {commit}")
 
 
 def add(

@@ -1,13 +1,16 @@
-"""The model card that is published with a run."""
+"""The model card of a run, and the files that go to the Hub with it."""
 
 import json
 
 import tomli_w
 from huggingface_hub import EvalResult, ModelCardData
+from huggingface_hub.errors import HFValidationError
+from huggingface_hub.utils import validate_repo_id
 
 from metamix_zoo.corruptions.names import select
 from metamix_zoo.data.benchmarks import SOURCES
 from metamix_zoo.documents import Results, unfinished
+from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.results import file_name, is_other_test
 from metamix_zoo.evaluation.terminal import SCENARIO_TITLES, percent
 from metamix_zoo.markdown import bullets, code_block, plain, table
@@ -15,6 +18,9 @@ from metamix_zoo.publish.release import Release
 from metamix_zoo.recipe.comparability import caveats, changed_settings
 from metamix_zoo.recipe.flat import as_options
 from metamix_zoo.recipe.schema import OWN_DATA
+from metamix_zoo.zoo.hub import HubId, parse_hub_id
+
+CARD = "README.md"
 
 
 def hub_card(release: Release, repo: str) -> str:
@@ -180,3 +186,14 @@ def _limits(release: Release) -> list[str]:
     if extension := release.model.config.get("extends"):
         limits.append(f"It extends the model whose sha256 begins {extension['sha256'][:12]}.")
     return limits
+
+
+def repo_files(release: Release, repo: str) -> dict[str, bytes]:
+    """All that is uploaded."""
+    if parse_hub_id(repo) != HubId(repo):
+        raise ZooError(f"--repo takes ORG/NAME, in letters, digits, '-', '_' and '.', not {repo!r}")
+    try:
+        validate_repo_id(repo)
+    except HFValidationError as error:
+        raise ZooError(str(error)) from error
+    return {CARD: hub_card(release, repo).encode(), **release.files}

@@ -17,7 +17,7 @@ from metamix_zoo.recipe.compose import load_recipe
 from metamix_zoo.recipe.registry import find
 from metamix_zoo.recipe.schema import OWN_DATA, DataSettings, Recipe
 from metamix_zoo.training.parent_run import ParentRun
-from metamix_zoo.training.plan import Plan
+from metamix_zoo.training.run import Plan
 from metamix_zoo.training.schedule import Schedule
 from metamix_zoo.zoo.checkpoint import HISTORY, make_config
 from metamix_zoo.zoo.model import ZooModel

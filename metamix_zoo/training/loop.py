@@ -16,8 +16,7 @@ from metamix_zoo.randomness import label_salt
 from metamix_zoo.recipe.parts import part
 from metamix_zoo.training.accelerate import accelerate
 from metamix_zoo.training.parity import Step
-from metamix_zoo.training.plan import Plan
-from metamix_zoo.training.run import Run
+from metamix_zoo.training.run import Plan, Run
 from metamix_zoo.training.run_folder import lock_run_folder
 from metamix_zoo.training.stopping import StopRequests
 from metamix_zoo.training.tensorboard import write_events

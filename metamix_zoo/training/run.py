@@ -1,27 +1,40 @@
 """A run in memory: the step's tensors and the history, and how both are saved and restored."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from math import isfinite
 from pathlib import Path
 
 from metamix_zoo.data.kept import write_kept_data
 from metamix_zoo.data.split import Selection
 from metamix_zoo.data.tasks import classes_in
-from metamix_zoo.documents import History, Matrix, StepCount
+from metamix_zoo.documents import Config, History, Matrix, Scenario, StepCount
 from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.metrics import summarise
 from metamix_zoo.evaluation.scoring import SCENARIOS, batches, score, without_images
 from metamix_zoo.files import write_document
 from metamix_zoo.models.architecture import Architecture
 from metamix_zoo.models.inference import InferenceNetwork
-from metamix_zoo.recipe.schema import OWN_DATA
-from metamix_zoo.training.plan import Plan
+from metamix_zoo.recipe.schema import OWN_DATA, Recipe
 from metamix_zoo.training.run_folder import STATE
-from metamix_zoo.training.step import new_step
+from metamix_zoo.training.schedule import Schedule
+from metamix_zoo.training.step import TrainingStep, new_step
 from metamix_zoo.zoo.checkpoint import HISTORY, assemble, save_model, task_folder
 from metamix_zoo.zoo.quantisation import stored_weights
 from metamix_zoo.zoo.tensor_file import read_tensors, write_tensors
 
 _SCORING_BATCH = 512
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Everything that a run is made from."""
+
+    recipe: Recipe
+    config: Config
+    schedule: Schedule
+    first_state: Callable[[], TrainingStep]  # not called when a run resumes
+    earlier_rows: dict[Scenario, Matrix] = field(default_factory=dict)  # of the accuracy matrices
 
 
 class Run:

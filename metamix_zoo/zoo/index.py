@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, NotRequired, TypedDict
+from typing import NotRequired, TypedDict
 
-from metamix_zoo.documents import read_results
+from metamix_zoo.documents import Score, read_results
 from metamix_zoo.errors import ZooError, unknown
 from metamix_zoo.files import Document, read_document, replacing, write_document
 from metamix_zoo.recipe.parts import is_recipe_name
@@ -72,24 +72,12 @@ def no_such_model(name: str) -> ZooError:
     return unknown("model", name, models if "." in name else [m.partition(".")[0] for m in models])
 
 
-class Scores(NamedTuple):
-    """In percent, on the whole test set; robust is the mean over all 75 corruption settings."""
-
-    class_il_clean: float
-    class_il_robust: float
-    task_il_clean: float
-    task_il_robust: float
-
-
-def model_scores() -> dict[str, Scores]:
-    """By NAME.TAG, for each model whose own results are in the package."""
-    scores = {}
+def model_scores() -> dict[str, tuple[Score, Score]]:
+    """The clean and robust test scores by NAME.TAG, of each model whose results are bundled."""
+    scores: dict[str, tuple[Score, Score]] = {}
     for name, entry in read_index().items():
         path = bundled_folder(name) / "results" / "test-all.json"
         found = read_results(path) if path.is_file() else None
-        if found and found["model"]["sha256"] == entry["sha256"] and (robust := found["robust"]):
-            clean = found["clean"]
-            scores[name] = Scores(
-                clean["class_il"], robust["class_il"], clean["task_il"], robust["task_il"]
-            )
+        if found and found["model"]["sha256"] == entry["sha256"] and found["robust"]:
+            scores[name] = found["clean"], found["robust"]
     return scores

@@ -41,7 +41,9 @@ def test_listed_scores_are_those_of_the_readme():
     picks = {row[0].split("`")[1]: row[1:] for row in picks if len(row) == 5}
     assert picks.keys() & scores.keys()
     for name in picks.keys() & scores.keys():
-        assert picks[name] == [f"{score:.2f}" for score in scores[name]]
+        assert picks[name] == [
+            f"{score[s]:.2f}" for s in ("class_il", "task_il") for score in scores[name]
+        ]
 
 
 def test_the_published_card_has_the_figures_and_reproduces_them(finished_run, cli, tmp_path):
