@@ -67,7 +67,7 @@ def measure_grid(device: torch.device) -> Iterator[Row]:
 
 def prepared_step(recipe: Recipe, device: torch.device) -> Callable[[], None]:
     step = new_step(recipe, CLASSES).place(device, pick_precision("auto", device))
-    step.learner.begin_task(list(range(CLASSES)))
+    step.begin_task(list(range(CLASSES)))
     images = pictures(recipe.train.batch_size, recipe.data.size, device)
     labels = torch.arange(len(images), device=device)
     run = accelerate(step, images, labels, print) if device.type == "cuda" else step

@@ -1,3 +1,4 @@
+import copy
 import json
 import subprocess
 import sys
@@ -5,10 +6,13 @@ from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
+from safetensors.torch import load_file
 from torch.nn import functional as F
 
 import metamix_zoo
 from metamix_zoo import Batch, Learner, ZooError, create_model, load_recipe, train
+from metamix_zoo.data.datasets import load_dataset
 from metamix_zoo.recipe import plugins, registry
 
 ROOT = Path(__file__).parents[1]
@@ -79,6 +83,100 @@ def test_a_learner_without_a_buffer_that_uses_torchs_generator_resumes_exactly(t
     assert whole == parts and torch.equal(torch.get_rng_state(), before)
 
 
+class Plain(Learner):
+    def loss(self, features):
+        return 0
+
+    def step(self, images, labels, augment, random):
+        features, logits = self.network.run_groups(images / 255)
+        logits = logits.masked_fill(~self.network.seen, -1e4)
+        loss = F.cross_entropy(logits, labels) + self.loss(features)
+        self.optimizer.descend(self.network, loss)
+        return loss
+
+
+@pytest.fixture
+def state_of(tiny, tmp_path):
+    """A run's saved tensors, after so many steps of a learner."""
+    settings = {key: value for key, value in tiny.items() if key != "learner.buffer_size"}
+
+    def run(learner, steps):
+        metamix_zoo.register_learner("mine")(learner)
+        overrides = settings | {"train.weight_decay": 0.1}
+        train("none_mine_synthetic", tmp_path, overrides=overrides, max_steps=steps, **QUIET)
+        return {name: t.clone() for name, t in load_file(tmp_path / "state.safetensors").items()}
+
+    return run
+
+
+def test_own_layers_learn_and_frozen_or_unused_ones_stay(state_of):
+    class Mine(Plain):
+        def __init__(self, network, *arguments):
+            super().__init__(network, *arguments)
+            self.projection, self.unused = torch.nn.Linear(16, 2), torch.nn.Linear(1, 1)
+            self.published, self.alias = copy.deepcopy(network).requires_grad_(False), network.fc
+            self.register_buffer("best", torch.tensor(torch.inf))
+            network.conv1.requires_grad_(False)
+
+        model = property(lambda self: self.published)
+
+        def begin_task(self, classes):
+            pass
+
+        def loss(self, features):
+            return self.projection(features).square().mean()
+
+    before, after = state_of(Mine, 0), state_of(Mine, 5)
+    moved = {name for name in before if not torch.equal(before[name], after[name])}
+    assert {"learner.projection.weight", "learner.network.fc.weight"} <= moved
+    assert not {"learner.unused.weight", "learner.network.conv1.weight"} & moved
+    assert after["learner.network.seen"].sum() == after["learner.published.seen"].sum() == 4
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [lambda net: net.fc.weight.detach().clone(), copy.deepcopy, lambda net: {"task": 1}],
+    ids=["tensor", "module", "number"],
+)
+def test_state_that_resuming_would_lose_is_named(state_of, keep):
+    class Mine(Plain):
+        def end_task(self, images):
+            self.anchor = keep(self.network)
+
+    with pytest.raises(ZooError, match=r"anchor.*make it in __init__"):
+        state_of(Mine, None)
+
+
+def test_a_transform_that_forgets_to_divide_is_stopped(tiny, tmp_path):
+    @metamix_zoo.register_augmentation("raw")
+    class Raw(metamix_zoo.Augmentation):
+        def transform(self, network, batch, random):
+            return batch.images.float()
+
+    with pytest.raises(ZooError, match="divide by 255"):
+        train("raw_der_synthetic", tmp_path, overrides=tiny, **QUIET)
+
+
+def test_another_copy_of_a_data_set_is_scored_by_class_name(cli, refused):
+    levels = {"dark": 5_000, "grey": 30_000, "light": 60_000}
+
+    @metamix_zoo.register_dataset("greys", size=16, tasks=1)
+    def greys(folder, size):
+        names = folder.name.split("+")
+        images = [Image.new("I;16", (size, size), levels.get(name, 0)) for name in names]
+        examples = [(image, label) for label, image in enumerate(images)]
+        return names, examples * 40, examples
+
+    assert load_dataset("greys", "dark+light").test.images[:, 0, 0, 0].tolist() == [19, 234]
+    options = "--set=train.min_task_steps=60", "--set=train.crop_padding=0", "--set=model.width=2"
+    cli("train", "none_er_greys.demo", "--data-dir=dark+grey+light", "--out=run", *options)
+    for copy_of_data in ("dark+grey+light", "light+dark"):
+        results = metamix_zoo.evaluate("run", data_dir=copy_of_data, corruptions="none", quiet=True)
+        assert results["clean"]["class_il"] == 100
+    assert "unknown class 'black'" in refused("eval", "run", "--data-dir=black+grey")
+    assert "without --data-dir: AttributeError" in refused("eval", "run")
+
+
 def test_settings_are_typed_and_keep_their_case():
     @metamix_zoo.register_augmentation("typed")
     class Typed(metamix_zoo.Augmentation):
@@ -102,6 +200,7 @@ HEADER = "from metamix_zoo import *\n"
     [
         ("1 / 0", "(mine.py, line 1): ZeroDivisionError"),
         ("def (", "SyntaxError"),
+        (f"{HEADER}register_dataset('a', sise=16)(lambda f, s: 0)", "did you mean 'size'"),
         (f"{HEADER}@register_learner('der')\nclass A(Learner): pass", "already a learner"),
         (f"{HEADER}@register_learner('My.ER')\nclass A(Learner): pass", "only a-z"),
         (f"{HEADER}@register_learner\nclass A(Learner): pass", "takes a name"),

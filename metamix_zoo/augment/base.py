@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from metamix_zoo.errors import ZooError
 from metamix_zoo.models.network import Network
 from metamix_zoo.randomness import Random
 
@@ -73,6 +74,7 @@ class Augmentation(nn.Module):
     def __init__(self, network: Network, settings: Any) -> None:
         super().__init__()
         self.settings = settings
+        self._checked = False
 
     def transform(self, network: Network, batch: Batch, random: Random) -> Tensor:
         """The images to train on, as floats on the scale of [0, 1]."""
@@ -80,6 +82,13 @@ class Augmentation(nn.Module):
 
     def forward(self, network: Network, batch: Batch, random: Random) -> Outcome:
         images = self.transform(network, batch, random)
+        if not (torch.compiler.is_compiling() or self._checked or images.is_meta):
+            self._checked = True  # once, since it reads a value on the host
+            if not images.is_floating_point() or images.mean() > 2:
+                raise ZooError(
+                    f"{type(self).__name__}.transform must return floats on the scale of [0, 1]; "
+                    "batch.images is uint8, so divide by 255"
+                )
         logits, unlabelled_logits = score_with_unlabelled(network, batch, images[None])
         return Outcome(logits[0], unlabelled_logits, clean=False)
 

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,9 @@ from metamix_zoo.data.split import Dataset, Split
 from metamix_zoo.data.synthetic import synthetic_dataset
 from metamix_zoo.data.tiny_imagenet import read_tiny_imagenet
 from metamix_zoo.data.tree import subfolders
-from metamix_zoo.errors import ZooError
+from metamix_zoo.errors import ZooError, explained
 from metamix_zoo.recipe.parts import part
-from metamix_zoo.recipe.registry import find, register_dataset
+from metamix_zoo.recipe.registry import find, is_ours, register_dataset
 from metamix_zoo.recipe.schema import OWN_DATA, DataSettings
 
 _Found = tuple[tuple[str, ...], Split, Split]
@@ -33,13 +34,18 @@ def load_dataset(
     """From `data_dir`, else from $METAMIX_ZOO_DATA, else from the Hub. `own` are its settings."""
     given = data_dir or os.environ.get("METAMIX_ZOO_DATA")
     size = size or part("data", name).get("data", {}).get("size", DataSettings.size)
-    found = find("data", name).code(Path(given).expanduser() if given else None, size, **own or {})
-    if isinstance(found, Dataset):
-        return found
-    if not isinstance(found, tuple) or len(found) != 3:
-        raise ZooError(f"data set {name!r} must return its class names, training and test examples")
-    classes = tuple(map(str, found[0]))
-    train, test = (as_split(examples, size) for examples in found[1:])
+    folder = Path(given).expanduser() if given else None
+    failure = (
+        f"cannot load the data set {name} {f'from {folder}' if folder else 'without --data-dir'}"
+    )
+    with nullcontext() if is_ours("data", name) else explained(failure):
+        found = find("data", name).code(folder, size, **own or {})
+        if isinstance(found, Dataset):
+            return found
+        if not isinstance(found, tuple) or len(found) != 3:
+            raise ZooError(f"{name} must return its class names, training and test examples")
+        classes = tuple(map(str, found[0]))
+        train, test = (as_split(examples, size) for examples in found[1:])
     for split in (train, test):
         if not len(split) or split.labels.min() < 0 or split.labels.max() >= len(classes):
             raise ZooError(

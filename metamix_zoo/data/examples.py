@@ -1,6 +1,7 @@
-"""A plug-in's examples, as torchvision and Hugging Face data sets give them, as a split."""
+"""A plug-in's examples, as torchvision's data sets give them, as a split."""
 
-from collections.abc import Iterable
+import io
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,10 @@ def as_split(examples: Split | Iterable[tuple[Any, Any]], size: int) -> Split:
     if isinstance(examples, Split):
         return examples
     pixels, labels = bytearray(), []
-    for image, label in examples:
+    for example in examples:
+        if isinstance(example, Mapping):
+            raise ZooError(f"an example is a pair (image, label), not a dict of {[*example]}")
+        image, label = example
         pixels += _pixels(image, size).tobytes()
         labels.append(int(label))
     images = np.frombuffer(pixels, np.uint8).reshape(len(labels), 3, size, size)
@@ -38,5 +42,8 @@ def _pixels(image: Any, size: int) -> np.ndarray:
                 f"is {values.dtype} from {values.min():.3g} to {values.max():.3g}"
             )
         image = to_pil_image(torch.from_numpy(values) if torch.is_tensor(image) else values)
+    if image.mode not in ("RGB", "L"):  # it may be deep or transparent
+        image.save(file := io.BytesIO(), "TIFF" if image.mode != "P" else "PNG")
+        return read_image(file.getvalue(), size, "an image of the data set")
     resized = image.convert("RGB").resize((size, size), Image.Resampling.BILINEAR)
     return np.asarray(resized).transpose(2, 0, 1)

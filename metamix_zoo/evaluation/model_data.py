@@ -1,6 +1,9 @@
 """The data that belongs to a trained model."""
 
+from dataclasses import replace
 from pathlib import Path
+
+import torch
 
 from metamix_zoo.data.datasets import load_dataset
 from metamix_zoo.data.kept import KeptData, has_kept_data, read_kept_data, read_trained
@@ -36,7 +39,7 @@ def scoring_data(model: ZooModel, data_dir: Path | str | None) -> Dataset:
     """Data whose test split has the model's class ids and none of its training images."""
     data = model.recipe.data
     if data.name != OWN_DATA:
-        return load_dataset(data.name, data_dir, data.size, data.own)
+        return _with_class_ids(model, load_dataset(data.name, data_dir, data.size, data.own))
     kept = kept_data(model)
     trained = read_trained(model.config, kept)
     if data_dir is not None:
@@ -45,6 +48,19 @@ def scoring_data(model: ZooModel, data_dir: Path | str | None) -> Dataset:
         raise ZooError("this model keeps no test images; pass class folders with --data-dir")
     # An old run may have trained on one of its test images under another label.
     return _test_only(model, (trained or TrainedImages()).unseen(kept.test))
+
+
+def _with_class_ids(model: ZooModel, dataset: Dataset) -> Dataset:
+    """Another copy of a data set may list its classes in another order, or only some of them."""
+    classes, test = model.class_names, dataset.test
+    if classes == [*dataset.classes]:
+        return dataset
+    if test.fingerprint != model.config["data"]["test_fingerprint"]:  # else only names differ
+        if others := [name for name in dataset.classes if name not in classes]:
+            raise unknown("class", others[0], classes)
+        ids = torch.tensor([classes.index(name) for name in dataset.classes])
+        test = replace(test, labels=ids[test.labels])
+    return replace(dataset, classes=tuple(classes), test=test)
 
 
 def _unseen_in_folder(model: ZooModel, path: Path | str, trained: TrainedImages | None) -> Dataset:

@@ -23,7 +23,8 @@ def kept_models(model: ZooModel | None) -> list[Path]:
         if all((folder / WEIGHTS).is_file() for folder in folders):
             return folders
     raise ZooError(
-        "backward transfer under corruptions needs a run that was trained with --keep-tasks"
+        "backward transfer under corruptions needs the model after each task, which `train "
+        "--keep-tasks` keeps; joint training and extensions have none"
     )
 
 

@@ -59,7 +59,6 @@ class Learner(nn.Module):
 
     def begin_task(self, classes: list[int]) -> None:
         """Called outside the step with the stream's classes; again when a run resumes."""
-        self.model.seen[classes] = True
 
     def measure_inputs(self, images: Selection) -> None:
         """Called outside the step, once, with the training images of a task that is to begin."""

@@ -1,7 +1,6 @@
 """SGD and AdamW with all of their state in buffers, so that a step can be compiled and captured."""
 
 from functools import partial
-from itertools import groupby
 from typing import Any
 
 import torch
@@ -25,30 +24,58 @@ class Optimizer(nn.Module):
         self.adaptive = settings.optimizer == "adamw"
         self.weight_decay = settings.weight_decay
         self.register_buffer("lr", torch.tensor(settings.lr))
-        self.names = [name.replace(".", "_") for name, _ in network.named_parameters()]
-        self.parts = _runs_of_one_rate(network, settings)
         self.whitening = Whitening(network) if settings.whiten else None
+        self.head_lr_factor = settings.head_lr_factor
+        self.factors: dict[str, float] = {}  # of the learning rate, for each parameter in turn
+        self.adopted: list[Tensor] = []
+        factors = _rate_factors(network, settings)
+        for (name, parameter), factor in zip(network.named_parameters(), factors, strict=True):
+            self._add(name, parameter, factor)
+
+    def adopt(self, learner: nn.Module) -> None:
+        """Train a learner's own layers too, such as a projection head, at the head's rate."""
+        known = {id(parameter) for parameter in learner.get_submodule("network").parameters()}
+        for name, parameter in learner.named_parameters():
+            if parameter.requires_grad and id(parameter) not in known:
+                self._add(f"learner.{name}", parameter, self.head_lr_factor)
+                self.adopted.append(parameter)
+
+    def _add(self, name: str, parameter: Tensor, factor: float) -> None:
+        self.factors[name := name.replace(".", "_")] = factor
         if self.adaptive:
-            for name, parameter in zip(self.names, network.parameters(), strict=True):
-                self.register_buffer(f"mean_{name}", torch.zeros_like(parameter))
-                self.register_buffer(f"square_{name}", torch.zeros_like(parameter))
-                self.register_buffer(f"step_{name}", torch.tensor(0.0))
+            self.register_buffer(f"mean_{name}", torch.zeros_like(parameter))
+            self.register_buffer(f"square_{name}", torch.zeros_like(parameter))
+            self.register_buffer(f"step_{name}", torch.tensor(0.0))
 
     def descend(self, network: Network, loss: Tensor) -> None:
-        parameters: list[Tensor] = list(network.parameters())
-        gradients = list(torch.autograd.grad(loss, parameters, materialize_grads=True))
+        """As in torch, a parameter that is frozen, or that the loss does not use, is left alone."""
+        every = zip(self.factors, [*network.parameters(), *self.adopted], strict=True)
+        free = {name: parameter for name, parameter in every if parameter.requires_grad}
+        found = torch.autograd.grad(loss, list(free.values()), allow_unused=True)
+        gradients = {name: g for name, g in zip(free, found, strict=True) if g is not None}
         with torch.no_grad():
-            for start, stop, factor in self.parts:
-                part, lr = slice(start, stop), self.lr * factor
-                step = partial(self._adamw, self.names[part]) if self.adaptive else self._sgd
-                if self.whitening is None:
-                    step(parameters[part], gradients[part], lr)
-                    continue
-                whiten = partial(self.whitening, self.names[part], precision=network.precision)
-                moves = [torch.zeros_like(parameter) for parameter in parameters[part]]
-                step(moves, whiten(gradients[part]), lr)
-                for parameter, move in zip(parameters[part], whiten(moves), strict=True):
-                    parameter.mul_(1 - lr * self.weight_decay).add_(move)
+            for factor in dict.fromkeys(self.factors.values()):
+                if names := [name for name in gradients if self.factors[name] == factor]:
+                    tensors = ([each[name] for name in names] for each in (free, gradients))
+                    self._step(names, self.lr * factor, network.precision, *tensors)
+
+    def _step(
+        self,
+        names: list[str],
+        lr: Tensor,
+        precision: torch.dtype,
+        parameters: list[Tensor],
+        gradients: list[Tensor],
+    ) -> None:
+        step = partial(self._adamw, names) if self.adaptive else self._sgd
+        if self.whitening is None:
+            step(parameters, gradients, lr)
+            return
+        whiten = partial(self.whitening, names, precision=precision)
+        moves = [torch.zeros_like(parameter) for parameter in parameters]
+        step(moves, whiten(gradients), lr)
+        for parameter, move in zip(parameters, whiten(moves), strict=True):
+            parameter.mul_(1 - lr * self.weight_decay).add_(move)
 
     def _sgd(self, parameters: list[Tensor], gradients: list[Tensor], lr: Tensor) -> None:
         if self.weight_decay:
@@ -96,8 +123,8 @@ class Optimizer(nn.Module):
         )
 
 
-def _runs_of_one_rate(network: Any, settings: TrainSettings) -> list[tuple[int, int, float]]:
-    """The start and stop of each run of parameters that share a factor of the learning rate.
+def _rate_factors(network: Any, settings: TrainSettings) -> list[float]:
+    """For each parameter, its factor of the learning rate.
 
     timm's coarse groups are a ResNet's stem and four stages. Any other network's share as much
     decay among them, so that `layer_decay` means the same at any depth.
@@ -108,11 +135,9 @@ def _runs_of_one_rate(network: Any, settings: TrainSettings) -> list[tuple[int, 
     body = [names for names in groups if not in_head.intersection(names)]
     depths = {name: depth / max(len(body) - 1, 1) for depth, ns in enumerate(body) for name in ns}
     scale = 1 if has_batch_norm(network) else settings.transformer_lr_factor
-    factors = [
+    return [
         settings.head_lr_factor
         if name in in_head
         else scale * settings.layer_decay ** (_STAGES * (1 - depths.get(name, 1)))
         for name, _ in network.named_parameters()
     ]
-    runs = [(key, [*rows]) for key, rows in groupby(range(len(factors)), factors.__getitem__)]
-    return [(rows[0], rows[-1] + 1, key) for key, rows in runs]

@@ -52,7 +52,6 @@ class Plus(DarkExperienceReplay):
         return self.average
 
     def begin_task(self, classes: list[int]) -> None:
-        super().begin_task(classes)
         self.current.fill_(False)[classes] = True
         if len(classes) == 1:  # alone, it would have nothing to be told apart from
             self.current.copy_(self.average.seen)

@@ -35,7 +35,8 @@ class Whitening(nn.Module):
     @torch.no_grad()
     def measure(self, network: Network, images: Tensor) -> None:
         """Take the second moments from these uint8 images."""
-        convolutions = _convolutions(network)
+        if not (convolutions := _convolutions(network)):
+            return
         moments = {name: torch.zeros_like(getattr(self, name)) for name in convolutions}
 
         def gather(moment: Tensor, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:

@@ -31,6 +31,9 @@ class Classifier(nn.Module):
         network.__class__ = _mixed(*classes)
         size, mean, std = architecture.image_size, architecture.mean, architecture.std
         network.preprocess = Preprocess(size, max(architecture.input_size, size), mean, std)
+        # First among the children, for the many tools that run those in turn.
+        for name in [*network._modules][:-1]:
+            network._modules[name] = network._modules.pop(name)
         network.register_buffer("seen", torch.ones(num_classes, dtype=torch.bool))
         scale = size / network.preprocess.input_size
         for stage in getattr(network, "feature_info", ()):  # from the size that users see
@@ -74,6 +77,12 @@ class Classifier(nn.Module):
         network.reset_classifier(num_classes, *arguments, **options)
         self.classifier_layer.to(self.preprocess.mean)
         self.seen = self.seen.new_ones(num_classes)
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *arguments: Any) -> None:
+        # After `model.fc = ...` the mask is still of the old head's classes, and is not used.
+        if not self.has_own_head:
+            state[f"{prefix}seen"] = self.seen
+        super()._load_from_state_dict(state, prefix, *arguments)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         # pickle finds a class by its name, and the mixed one is made at run time.

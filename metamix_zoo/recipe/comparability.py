@@ -7,7 +7,6 @@ from metamix_zoo.recipe.schema import Recipe
 
 _PAPER_DATA = ("cifar10", "cifar100")
 _PAPER_BUFFERS = (500, 3000)
-_SHORT_EPOCHS = 10
 _PROTOCOL_SETTINGS = (
     "data.",
     "model.",
@@ -15,17 +14,10 @@ _PROTOCOL_SETTINGS = (
     "train.min_task_steps",
     "learner.buffer_size",
 )
-_COMPARABLE = {
-    "paper": "Trained by the paper's protocol.",
-    "short": "Trained from scratch with the paper's network and tasks, no outside data and fewer "
-    "epochs, so figures count against the paper's.",
-}
 # What a part has that none of the paper's had.
 _ADVANTAGES = {
     "plus": "The learner plus keeps class statistics beside its buffer.",
     "joint": "The learner joint sees all tasks at once: it is an upper bound.",
-    "widemix": "The augmentation widemix uses wider operations than the paper's nine, which "
-    "resemble the test corruptions more.",
 }
 
 
@@ -51,7 +43,7 @@ def caveats(recipe: Recipe) -> list[str]:
         lines = [f"{reason}, figures are not comparable with published ones."]
     else:
         lines = [
-            _COMPARABLE[recipe.protocol],
+            "Trained by the paper's protocol.",
             "The paper's corrupted images were the released ones.",
         ]
     parts = recipe.learner["name"], recipe.augmentation["name"]
@@ -63,14 +55,12 @@ def _why_not_comparable(recipe: Recipe) -> str | None:
         return f"With a pretrained backbone ({recipe.model.pretrained})"
     if recipe.data.name == "miniimagenet":
         return "As this miniImageNet is of unknown origin and differs from Vinyals et al.'s"
-    if recipe.data.name not in _PAPER_DATA or recipe.protocol not in _COMPARABLE:
+    if recipe.data.name not in _PAPER_DATA or recipe.protocol != "paper":
         return "Outside the paper's data and protocol"
     # Against the plainest recipe, since a plug-in may be absent, or have defaults of its own.
     plain = load_recipe(f"none_der_{recipe.data.name}.{recipe.protocol}")
     changes = differences(flatten(recipe.to_document()), flatten(plain.to_document()))
     if changes.get("learner.buffer_size") in (None, 0, *_PAPER_BUFFERS):
         changes.pop("learner.buffer_size", None)
-    if recipe.protocol == "short" and recipe.train.epochs <= _SHORT_EPOCHS:
-        changes.pop("train.epochs", None)
     keys = [key for key in changes if key.startswith(_PROTOCOL_SETTINGS)]
     return f"With {', '.join(keys)} changed" if keys else None

@@ -21,6 +21,7 @@ from metamix_zoo.recipe.schema import DataSettings
 Code = TypeVar("Code", bound=Callable[..., Any])
 
 PLUGIN_HINT = "(your own parts need --plugin)"
+_GENERAL_DATA_SETTINGS = DataSettings.__annotations__.keys() - {"name", "own"}
 _TITLES = {"data": "data set", "learner": "learner", "augmentation": "augmentation"}
 _LEARNERS = "clser der er erace finetune joint plus"
 _AUGMENTATIONS = "at augmix boundedmix deepaugment hardmix maxup metamix none ra"
@@ -73,6 +74,8 @@ def register_dataset(name: str, **defaults: Any) -> Callable[[Code], Code]:
             "Settings",
             [(p.name, types[p.name], field(default_factory=partial(copy, p.default))) for p in own],
         )
+        if others := sorted(defaults.keys() - _GENERAL_DATA_SETTINGS):
+            raise unknown("setting", others[0], _GENERAL_DATA_SETTINGS)
         general = {f"data.{key}": value for key, value in defaults.items()}
         _register("data", name, Part(load, settings, general))
         return load

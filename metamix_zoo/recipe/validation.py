@@ -56,7 +56,7 @@ def as_meant(text: Any) -> Any:
 
 def checked(key: str, value: Any, kind: Any) -> Any:
     """`value` as a recipe stores it, if it is of this type."""
-    meant = value if kind is str else as_meant(value)
+    meant = as_meant(value) if kind is not str else str(value) if type(value) is int else value
     if kind == TaskLayout:
         return _checked_tasks(meant)
     if get_origin(kind) is Literal:

@@ -16,6 +16,7 @@ from metamix_zoo.files import write_document
 from metamix_zoo.models.architecture import Architecture
 from metamix_zoo.models.inference import InferenceNetwork
 from metamix_zoo.recipe.schema import OWN_DATA, Recipe
+from metamix_zoo.training.resumability import check_shapes, only_saved_state_changes, shapes_of
 from metamix_zoo.training.run_folder import STATE
 from metamix_zoo.training.schedule import Schedule
 from metamix_zoo.training.step import TrainingStep, new_step
@@ -49,6 +50,7 @@ class Run:
             )
         else:
             self.step = plan.first_state()
+        self._shapes = shapes_of(self.step)
         # Joint training, or a parent run scored on other images, leaves earlier rows unknown.
         unscored: Matrix = [[None] * (task + 1) for task in range(schedule.first_task)]
         self.history: History = {
@@ -108,7 +110,7 @@ class Run:
             self.step.learner.measure_inputs(self._phase)
 
     def _name_classes(self) -> None:
-        self.step.learner.begin_task(self._phase.labels.unique().tolist())
+        self.step.begin_task(self._phase.labels.unique().tolist())
 
     def flush_log(self) -> dict[str, float]:
         """Move the means since the last flush from the device to the history."""
@@ -129,7 +131,8 @@ class Run:
         """Add a row to the accuracy matrix, from the weights as they would be stored."""
         self._check_finite()
         phase = self.schedule.phases[self.schedule.phases_done(self.steps) - 1]
-        self.step.learner.end_task(phase)
+        with only_saved_state_changes(self.step.learner):
+            self.step.learner.end_task(phase)
         device = self.step.count.device
         tasks = self.schedule.tasks[: self.tasks_done]
         model = assemble(self.config, stored_weights(self.step.learner.model))
@@ -148,6 +151,7 @@ class Run:
     def save(self) -> None:
         """The state goes first: all the other files can be written again from it."""
         self._check_finite()
+        check_shapes(self.step, self._shapes)
         write_tensors(self.folder / STATE, self.step.state_dict(), {"history": self.history})
         self.saved_steps = self.steps
         self.write_model_and_history()
@@ -169,15 +173,15 @@ class Run:
 
     def _check_finite(self) -> None:
         # Stored weights are float16, which overflows long before the float32 ones do.
-        tensors = [
-            *self.step.state_dict().values(),
-            *stored_weights(self.step.learner.model).values(),
-        ]
-        if not all(t.isfinite().all() for t in tensors if t.is_floating_point()):
+        learner = self.step.learner
+        weights = [*learner.network.state_dict().values(), *stored_weights(learner.model).values()]
+        undefined = any(tensor.isnan().any() for tensor in self.step.state_dict().values())
+        if undefined or not all(tensor.isfinite().all() for tensor in weights):
             raise self._diverged()
 
     def _diverged(self) -> ZooError:
         return ZooError(
             f"the loss or the weights stopped being finite by step {self.steps}; {self.folder} "
-            f"keeps the last good state, of step {self.saved_steps}. Try a lower train.lr"
+            f"keeps the last good state, of step {self.saved_steps}. "
+            "Try a lower train.lr, with another --out"
         )

@@ -71,7 +71,11 @@ def lock_run_folder(folder: Path, recipe: Recipe, config: Config) -> Iterator[Co
             )
         for left_by_a_kill in folder.rglob(f".*{PARTIAL_SUFFIX}"):
             left_by_a_kill.unlink()
-        yield stored
+        try:
+            yield stored
+        finally:
+            if [*folder.glob("[!.]*")] == [folder / CONFIG]:  # never begun: let other settings in
+                (folder / CONFIG).unlink()
 
 
 def _data_of(config: Config) -> list[object]:

@@ -28,11 +28,17 @@ class TrainingStep(nn.Module):
         self.augmentation: Augmentation = registry.build(
             "augmentation", recipe.augmentation, network
         )
+        self.learner.optimizer.adopt(self.learner)
         self.capturable = self.learner.capturable and self.augmentation.capturable
         self.logged_names = ("loss", *self.augmentation.logged_names)
         self.register_buffer("key", Random.from_seed(recipe.train.seed).fork("steps").key)
         self.register_buffer("count", torch.tensor(0))
         self.register_buffer("log_totals", torch.zeros(len(self.logged_names)))
+
+    def begin_task(self, classes: list[int]) -> None:
+        for network in (self.learner.network, self.learner.model):
+            network.seen[classes] = True
+        self.learner.begin_task(classes)
 
     def forward(self, images: Tensor, labels: Tensor) -> None:
         random = Random(self.key).fork(self.count)

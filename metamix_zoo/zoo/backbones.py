@@ -6,7 +6,9 @@ from math import ceil
 from pathlib import Path
 from typing import Any
 
+import timm
 import torch
+from timm.layers import to_2tuple
 from torch import nn
 
 from metamix_zoo.documents import Backbone, NetworkConfig
@@ -44,8 +46,6 @@ def describe_network(recipe: Recipe) -> NetworkConfig:
 
 def load_backbone(network: Network, recipe: Recipe, config: NetworkConfig) -> None:
     """Put the pretrained weights into all of the network but its head."""
-    import timm
-
     source = HubId(**pinned) if (pinned := config.get("backbone")) else _source(recipe)
     _fetch(source, "config.json")
     folder, size = _fetch(source, "model.safetensors").parent, network.preprocess.input_size
@@ -55,10 +55,7 @@ def load_backbone(network: Network, recipe: Recipe, config: NetworkConfig) -> No
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             # timm's loader fits position embeddings to the input size.
             stock: Any = timm.create_model(f"local-dir:{folder}", True, **arguments).eval()
-            head = stock.get_classifier()
-            if type(head) is not nn.Linear:
-                raise TypeError("its classifier is not one linear layer")
-            head.load_state_dict(network.classifier_layer.state_dict())
+            stock.get_classifier().load_state_dict(network.classifier_layer.state_dict())
             network.load_state_dict(network.state_dict() | stock.state_dict())
             expected, found = stock(network.preprocess(image)), network.eval()(image)
             torch.testing.assert_close(found, expected, atol=1e-2, rtol=1e-2)
@@ -95,7 +92,9 @@ def _sized(architecture: Architecture, fixed: bool) -> Architecture:
     """A transformer is built for one input size, and would drop what is left of a patch."""
     with torch.device("meta"):
         network = architecture.build(2)
-    patch = max(getattr(getattr(network, "patch_embed", None), "patch_size", [1]))
+    if not isinstance(network.get_classifier(), nn.Linear):
+        raise ZooError(f"{architecture.backbone} does not end in one linear layer; choose another")
+    patch = max(to_2tuple(getattr(getattr(network, "patch_embed", None), "patch_size", 1)))
     if patch == 1 and not fixed:
         return architecture
     size = patch * ceil(max(architecture.input_size, architecture.image_size) / patch)

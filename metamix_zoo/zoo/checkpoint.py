@@ -4,6 +4,7 @@ config.json never changes during a run, and what does change is in the weights' 
 folder is loadable between any two writes.
 """
 
+import copy
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeGuard
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from metamix_zoo.data.split import Dataset
 from metamix_zoo.data.tasks import TaskMap
+from metamix_zoo.devices import exact_float32
 from metamix_zoo.documents import Config, Header, NetworkConfig, StepCount, read_config
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import FORMAT_VERSION, write_document
@@ -155,11 +157,15 @@ def load_model(folder: Path, **options: Any) -> ZooModel:
 
 
 def is_as_stored(model: object) -> TypeGuard[ZooModel]:
-    """Whether this is a loaded model whose weights nobody has changed since."""
+    """Whether this is a loaded model whose weights and layers nobody has changed since."""
     if not isinstance(model, ZooModel) or not model.has_own_head:
         return False
     weights = stored_weights(model, model.header.get("bits", 16))
-    return model.header.get("sha256") == checksum(weights, model.header)
+    if model.header.get("sha256") != checksum(weights, model.header):
+        return False
+    with exact_float32(torch.device("cpu")), torch.autocast("cpu", enabled=False):
+        found = probe_logits(copy.deepcopy(model).cpu().eval())
+    return logits_agree(found, torch.tensor(model.header["probe_logits"]))
 
 
 def logits_agree(found: Tensor, expected: Tensor) -> bool:

@@ -18,7 +18,9 @@ _HEADER_KEY = "metamix_zoo"
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Header) -> None:
-    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    # Copies, since safetensors refuses one tensor under two names.
+    layout = torch.contiguous_format
+    tensors = {n: t.detach().to("cpu", copy=True, memory_format=layout) for n, t in tensors.items()}
     header = {"format_version": FORMAT_VERSION, **header}
     header["sha256"] = checksum(tensors, header)
     write_bytes(path, save(tensors, {_HEADER_KEY: json.dumps(header)}))

@@ -5,8 +5,10 @@ import pytest
 from own_folders import small, write_classes
 from PIL import Image
 
-from metamix_zoo import ZooError, create_model, evaluate, train
+from metamix_zoo import ZooError, create_model, evaluate, load_recipe, train
 from metamix_zoo.data.datasets import load_dataset
+from metamix_zoo.data.split import everything
+from metamix_zoo.training.step import new_step
 
 QUIET = {"quiet": True, "device": "cpu"}
 
@@ -102,3 +104,22 @@ def test_a_run_is_scored_without_its_folder_and_never_on_what_it_trained_on(tmp_
     with pytest.raises(ZooError, match="unknown class 'frame'"):
         scored(data_dir=write_classes(photos, ["frame"]))
     assert not any(str(tmp_path).encode() in path.read_bytes() for path in run.folder.rglob("*.*"))
+
+
+def test_the_default_recipes_whitening_copes_with_three_plain_colours_a_class(tmp_path):
+    for name, channel in (("red", 0), ("blue", 2)):
+        (tmp_path / "photos" / name).mkdir(parents=True)
+        for level in (150, 200, 250):
+            colour = tuple(level * (index == channel) for index in range(3))
+            Image.new("RGB", (80, 60), colour).save(tmp_path / f"photos/{name}/{level}.png")
+    # The bundled network stands in for the Hub's, which has as many dead channels.
+    weights = create_model("none_der_cifar100").state_dict()
+    body = {k: v for k, v in weights.items() if k != "seen" and not k.startswith("fc.")}
+    recipe = load_recipe("hardmix_plus_folder", {"train.batch_size": 2})
+    step = new_step(recipe, 2, prepare=lambda network: network.load_state_dict(body, strict=False))
+    images = everything(load_dataset("folder", tmp_path / "photos").train)
+    step.begin_task([0, 1])
+    step.learner.measure_inputs(images)
+    step(images[:2].images, images[:2].labels)
+    step.learner.end_task(images)
+    assert all(tensor.isfinite().all() for tensor in step.state_dict().values())

@@ -24,7 +24,7 @@ def begun_step(tiny, precision, pair="none_der", seed=0):
     if pair == "none_der":  # at its usual weight, the term is within bfloat16's rounding here
         settings["learner.alpha"] = 1.0
     step = new_step(load_recipe(f"{pair}_synthetic", tiny | settings), 6).place(CPU, precision)
-    step.learner.begin_task(list(range(6)))
+    step.begin_task(list(range(6)))
     step.learner.measure_inputs(everything(SPLIT))
     return step
 

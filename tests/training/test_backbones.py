@@ -20,15 +20,17 @@ TINY = {"train.epochs": 1, "train.batch_size": 4, "data.train_per_class": 4}
 TINY |= {"train.precision": "float32", "model.input_size": 40, "train.layer_decay": 0.5}
 TINY |= {"model.keep_pretrained_statistics": True, "train.whiten": True}
 FAMILIES = ["test_resnet", "test_vit", "test_convnext"]
+OTHERS = ["test_efficientnet", "mobilenetv3_small_050"]
 IMAGES = synthetic_dataset().test.images[:5]
 
 
 @pytest.fixture(scope="module")
 def snapshots(tmp_path_factory):
     root = tmp_path_factory.mktemp("hub")
-    for name in [*FAMILIES, "test_efficientnet"]:
-        for commit in ("first", "second"):
-            save_for_hf(timm.create_model(name), root / name / commit, safe_serialization=True)
+    for name in [*FAMILIES, *OTHERS, "deit_tiny_distilled_patch16_224"]:
+        save_for_hf(timm.create_model(name), root / name / "first", safe_serialization=True)
+    for name in FAMILIES:
+        save_for_hf(timm.create_model(name), root / name / "second", safe_serialization=True)
     return root
 
 
@@ -52,7 +54,7 @@ def run(pair, backbone, out, **options):
     return train(f"{pair}_synthetic", out, overrides=overrides, device="cpu", quiet=True, **options)
 
 
-@pytest.mark.parametrize("backbone", [*FAMILIES, "test_efficientnet"])
+@pytest.mark.parametrize("backbone", [*FAMILIES, *OTHERS])
 def test_a_run_starts_from_timms_features_under_timms_normalisation(backbone, snapshots, tmp_path):
     run("none_der", backbone, tmp_path, max_steps=0)
     model = create_model(tmp_path)
@@ -119,11 +121,25 @@ def test_layer_decay_spans_a_transformers_depth(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("source", "message"), [("resnet50", "such as timm/"), ("timm/nothing", "no such repo")]
+    ("source", "message"),
+    [
+        ("resnet50", "such as timm/"),
+        ("timm/nothing", "no such repo"),
+        ("timm/deit_tiny_distilled_patch16_224", "one linear layer"),
+    ],
 )
 def test_a_wrong_backbone_gets_one_line_and_makes_no_run(refused, source, message):
     assert message in refused("train", "none_der_synthetic", f"--set=model.pretrained={source}")
     assert not Path("runs").exists()
+
+
+def test_a_backbone_that_is_refused_leaves_its_folder_free(tmp_path):
+    with pytest.raises(ZooError, match="at 32 px"):
+        settings = {"model.pretrained": "timm/test_convnext", "model.input_size": 0}
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(timm, "create_model", lambda *_, **__: 1 / 0)
+            train("none_der_synthetic", tmp_path, overrides=settings)
+    assert run("none_der", "test_convnext", tmp_path, max_steps=1).history["steps"] == 1
 
 
 def test_a_checkpoint_cannot_name_anything_but_a_timm_architecture(finished_run):

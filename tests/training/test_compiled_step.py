@@ -46,7 +46,7 @@ def new_step(pair, tiny, optimizer="sgd"):
     torch.compiler.reset()
     # In float32, rounding flips a few ReLUs, which would hide real differences of that size.
     step = step_module.new_step(recipe, 6).double()
-    step.learner.begin_task(list(range(6)))
+    step.begin_task(list(range(6)))
     step.learner.measure_inputs(everything(SPLIT))
     return step
 

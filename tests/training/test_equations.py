@@ -200,8 +200,8 @@ def test_kept_statistics_train_the_network_as_it_is_scored(monkeypatch):
 def test_plus_step_with_augmix(monkeypatch):
     watched = Watched("augmix_plus", monkeypatch)
     watched.learner.model.seen.fill_(False)
-    watched.learner.begin_task([0, 1])
-    watched.run(2, SPLIT.labels % 2).learner.begin_task([2, 3])
+    watched.step.begin_task([0, 1])
+    watched.run(2, SPLIT.labels % 2).step.begin_task([2, 3])
     watched.watch(augmix, "augmix_views")
     naive = plain_copy(watched.learner.network)
     stream, drawn, drawn_labels, dark = watched.run(1, SPLIT.labels % 2 + 2).inputs()
@@ -220,7 +220,7 @@ def test_no_augmentation_of_plus_can_hide_behind_an_unmet_class(monkeypatch, nam
     for bias in (0, 30):
         watched = Watched(f"{name}_plus", monkeypatch, learner__alpha=0, model__width=2)
         watched.learner.model.seen.fill_(False)
-        watched.learner.begin_task([0, 1, 2, 3])
+        watched.step.begin_task([0, 1, 2, 3])
         watched.learner.network.fc.bias.data[5] = bias
         state = watched.run(2, SPLIT.labels % 4).step.state_dict()
         states.append({k: v for k, v in state.items() if not k.endswith(("fc.bias", "logits"))})

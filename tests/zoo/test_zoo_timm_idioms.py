@@ -9,6 +9,7 @@ from torch import nn
 from torchvision.models.feature_extraction import create_feature_extractor
 
 from metamix_zoo import create_model, evaluate
+from metamix_zoo.zoo.checkpoint import is_as_stored
 
 IMAGES = torch.rand(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 
@@ -36,6 +37,24 @@ def test_a_model_with_the_old_head_copied_into_a_new_one_scores_the_same(model):
     model.reset_classifier(6)
     model.fc.load_state_dict(head)
     assert evaluate(model, "synthetic", **options)["clean"]["class_il"] == expected["class_il"]
+
+
+def test_a_fine_tuned_state_dict_loads_again(model, finished_run):
+    model.fc = nn.Linear(model.fc.in_features, 3)
+    again = create_model(finished_run, num_classes=3)
+    again.load_state_dict(model.state_dict())
+    torch.testing.assert_close(again(IMAGES), model(IMAGES))
+
+
+def test_the_children_but_the_last_give_the_features(model):
+    torch.testing.assert_close(nn.Sequential(*[*model.children()][:-1])(IMAGES), features(model))
+
+
+def test_other_layers_on_the_same_weights_are_not_the_stored_model(model, finished_run):
+    assert is_as_stored(model) and is_as_stored(model.train())
+    model.act1 = nn.Identity()
+    assert not is_as_stored(model)
+    assert not is_as_stored(create_model(finished_run, global_pool="max"))
 
 
 def test_no_head_and_no_pooling_give_the_maps(model, finished_run):
