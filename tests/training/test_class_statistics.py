@@ -80,6 +80,7 @@ def test_plus_publishes_the_head_that_is_asked_for(head, tiny):
     recipe = load_recipe("none_plus_synthetic", tiny | {"learner.head": head})
     learner = new_step(recipe, 6).learner
     expected = learner.model.fc.weight.clone()
+    learner.model.seen.fill_(True)
     learner.begin_task(list(range(6)))
     learner.end_task(everything(synthetic_dataset().test)[:60])
     if head != "trained":
