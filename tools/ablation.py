@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from string import ascii_lowercase
 
-from metamix_zoo.documents import Results, Scenario, Score, read_results
+from metamix_zoo.documents import Results, Scenario, Score, read_history, read_results
 from metamix_zoo.errors import ZooError
 from metamix_zoo.evaluation.scoring import SCENARIOS
 from metamix_zoo.markdown import table
+from metamix_zoo.recipe.schema import Recipe
 from metamix_zoo.report.grouping import Estimate
+from metamix_zoo.report.plots import LinePlot
 from metamix_zoo.zoo.checkpoint import RESULTS
 
 Runs = dict[int, Results]  # results by seed
@@ -19,6 +21,18 @@ def ablation_tables(checkout: Path) -> dict[str, str]:
     """A table for each results/NAME/rows.toml, by NAME."""
     folders = (path.parent for path in sorted(checkout.glob(f"{RESULTS}/*/rows.toml")))
     return {folder.name: _table(folder) for folder in folders}
+
+
+def m_picture(checkout: Path) -> LinePlot | None:
+    """m over the steps of each run that results/metamix has the history of."""
+    curves = {}
+    for path in (checkout / RESULTS / "metamix").glob("*-training.json"):
+        history = read_history(path)
+        beta = Recipe.from_document(history["recipe"]).augmentation["mixer_lr"]
+        points = zip(history["log"]["step"], history["log"]["m"], strict=True)
+        curves[beta] = {step: Estimate.of([m]) for step, m in points}
+    named = {f"beta = {beta:g}": curves[beta] for beta in sorted(curves, reverse=True)}
+    return LinePlot("m in training", "step", "m, the image's share", named) if named else None
 
 
 def _table(folder: Path) -> str:
@@ -44,8 +58,8 @@ def _table(folder: Path) -> str:
 
 def _runs(folder: Path, name: str) -> Runs:
     results = [read_results(path) for path in sorted(folder.glob(f"{name}-seed*.json"))]
-    if len(results) < 2 or any(each["data"]["split"] != "validation" for each in results):
-        raise ZooError(f"{folder} needs {name}-seedN.json on held-out images for two or more seeds")
+    if not results or any(each["data"]["split"] != "validation" for each in results):
+        raise ZooError(f"{folder} needs {name}-seedN.json on held-out images")
     return {each["model"]["recipe"]["train"]["seed"]: each for each in results}
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from metamix_zoo.errors import ZooError
 from metamix_zoo.files import write_bytes
 from metamix_zoo.text import short_digest
-from tools.ablation import ablation_tables
+from tools.ablation import ablation_tables, m_picture
 from tools.leaderboard import PICTURE, Leaderboard
 
 CHECKOUT = Path(__file__).resolve().parents[1]
@@ -27,11 +27,13 @@ def outdated(checkout: Path) -> dict[str, bytes]:
         if text != old:
             files[page] = text.encode()
     # Each matplotlib draws a little differently, so the picture is known by its numbers.
-    plot, picture = board.picture(), checkout / PICTURE
-    numbers = [(label, [y.text() for y in curve.values()]) for label, curve in plot.curves.items()]
-    stamp = f"<!-- figures {short_digest(numbers)} -->\n".encode()
-    if not (picture.is_file() and picture.read_bytes().endswith(stamp)):
-        files[PICTURE] = plot.render("svg")[0] + stamp
+    for name, plot in {PICTURE: board.picture(), "docs/m.svg": m_picture(checkout)}.items():
+        if plot is None:
+            continue
+        numbers = [(label, [y.text() for y in ys.values()]) for label, ys in plot.curves.items()]
+        stamp, picture = f"<!-- figures {short_digest(numbers)} -->\n".encode(), checkout / name
+        if not (picture.is_file() and picture.read_bytes().endswith(stamp)):
+            files[name] = plot.render("svg")[0] + stamp
     return files
 
 
