@@ -98,7 +98,8 @@ def check_input_scaling(
         rivals = {words: rival for words, rival in rivals.items() if rival.try_to_grow()}
         count = min(start + _STEP, len(images))
         margin = 3 * math.sqrt(chance * (1 - chance) / count)
-        for words, rival in sorted(rivals.items(), key=lambda item: item[1].losses.mean()):
+        ranked = sorted(rivals.items(), key=lambda item: item[1].losses.mean())
+        for words, rival in ranked:
             gains = given.losses - rival.losses
             gain, error = float(gains.mean()), float(gains.std(correction=0)) / math.sqrt(count)
             tie = _TIE * float(given.losses.mean()) + 1e-6
@@ -107,11 +108,16 @@ def check_input_scaling(
             else:
                 is_better = gain > max(tie, error * (_SURE if count < len(images) else _LIKELY))
             if is_better:
+                # The sample shows that the given one is wrong, but not which is right.
+                others = "; ".join(
+                    f"{other.losses.mean():.2f} and {other.accuracy:.1%} with {name}"
+                    for name, other in ranked
+                    if other is rival or other.losses.mean() < given.losses.mean()
+                )
                 raise ZooError(
                     f"the model expects other input scaling: on {count:,} clean images it has a "
                     f"loss of {given.losses.mean():.2f} and scores {given.accuracy:.1%} as given, "
-                    f"but {rival.losses.mean():.2f} and {rival.accuracy:.1%} with {words}. "
-                    f"{_REMEDY}"
+                    f"but {others}. {_REMEDY}"
                 )
             if gain + _SURE * error < tie:
                 del rivals[words]
