@@ -32,15 +32,14 @@ class Architecture:
 
         name = self.backbone or "resnet18"
         # Only timm's own registry is asked, so a checkpoint cannot name code or files to load.
-        if not timm.is_model(name) or not timm.models.model_entrypoint(name).__module__.startswith(
-            "timm."
-        ):
+        create = timm.models.model_entrypoint(name) if timm.is_model(name) else None
+        if create is None or not create.__module__.startswith("timm."):
             raise ZooError(f"timm {timm.__version__} has no architecture {name!r}; upgrade timm")
         arguments = self.backbone_args | {"num_classes": num_classes} | options
         if not self.backbone:
             arguments["channels"] = [self.width * 2**stage for stage in range(4)]
         try:
-            network = timm.models.model_entrypoint(name)(pretrained=False, **arguments)
+            network = create(pretrained=False, **arguments)
         except (TypeError, AssertionError) as error:
             raise ZooError(f"timm cannot build {name} with {arguments}: {error}") from error
         if not self.backbone:

@@ -45,18 +45,14 @@ class InferenceNetwork:
 
     @torch.inference_mode()
     def __call__(self, images: Tensor) -> Tensor:
-        return self.logits(self.features(images))
+        logits = self.head(self.features(images))
+        return logits.masked_fill(self.unmet, -torch.inf) if self.network.has_own_head else logits
 
     @torch.inference_mode()
     def features(self, images: Tensor) -> Tensor:
         network = self.network
         maps = (network.forward_features(chunk / 255) for chunk in images.split(self.chunk))
         return torch.cat([network.forward_head(each, pre_logits=True).float() for each in maps])
-
-    @torch.inference_mode()
-    def logits(self, features: Tensor) -> Tensor:
-        logits = self.head(features)
-        return logits.masked_fill(self.unmet, -torch.inf) if self.network.has_own_head else logits
 
 
 def _fold(convolution: Any, norm: Any) -> None:
